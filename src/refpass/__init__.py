@@ -1,0 +1,72 @@
+"""Pass DataFrames and lists between Airflow tasks by reference.
+
+Airflow parses DAG files all day, so each public name is loaded on first use.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from refpass.errors import (
+    CheckFailed,
+    ConfigError,
+    CorruptData,
+    EmptyData,
+    LossyValue,
+    MissingData,
+    RefpassError,
+    StorageError,
+)
+from refpass.reference import Ref, is_ref
+
+if TYPE_CHECKING:
+    from refpass.airflow.backend import XComBackend
+    from refpass.airflow.cleanup import cleanup
+    from refpass.airflow.decorators import inputs, output, task
+    from refpass.api import load, save
+    from refpass.values.selection import Read
+
+__all__ = [
+    "CheckFailed",
+    "ConfigError",
+    "CorruptData",
+    "EmptyData",
+    "LossyValue",
+    "MissingData",
+    "Read",
+    "Ref",
+    "RefpassError",
+    "StorageError",
+    "XComBackend",
+    "cleanup",
+    "inputs",
+    "is_ref",
+    "load",
+    "output",
+    "save",
+    "task",
+]
+
+_HOMES = {
+    "Read": "values.selection",
+    "XComBackend": "airflow.backend",
+    "cleanup": "airflow.cleanup",
+    "inputs": "airflow.decorators",
+    "load": "api",
+    "output": "airflow.decorators",
+    "save": "api",
+    "task": "airflow.decorators",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'refpass' has no attribute {name!r}")
+    if name == "XComBackend":
+        # Importing Airflow asks for the configured backend, so it must not happen half way through that module.
+        import_module("refpass.airflow.compat").base_xcom()
+    value = globals()[name] = getattr(import_module(f"refpass.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,52 @@
+"""The errors that refpass raises. Each message gives the cause and the remedy."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class RefpassError(Exception):
+    """The base of every refpass error."""
+
+
+class MissingData(RefpassError):
+    """The data is gone, was pruned, or is on another machine's disk."""
+
+
+class CorruptData(RefpassError):
+    """The size, checksum or row count differs from the reference, or the reference is damaged."""
+
+
+class LossyValue(RefpassError):
+    """The value cannot be stored or converted exactly."""
+
+
+class EmptyData(RefpassError):
+    """There are fewer rows than required, or None where data was promised."""
+
+
+class CheckFailed(RefpassError):
+    """The `check` of a result raised or returned False."""
+
+
+class StorageError(RefpassError):
+    """The store denied the request, could not be reached, or stalled."""
+
+
+class ConfigError(RefpassError):
+    """A URI, template, option or the wiring of a DAG is wrong, or an extra is missing."""
+
+
+@contextmanager
+def about(subject: str) -> Iterator[None]:
+    """Put `subject` in front of the message of any refpass error, since low layers know no task or column."""
+    try:
+        yield
+    except RefpassError as error:
+        error.args = (f"{subject}: {error}",)
+        raise
+
+
+def brief(value: object, limit: int = 80) -> str:
+    """A repr that is short enough for a message."""
+    text = repr(value)
+    return text if len(text) <= limit else text[: limit - 3] + "..."

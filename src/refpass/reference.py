@@ -1,0 +1,137 @@
+"""The reference: the small JSON dict that goes through XCom in place of the data."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypedDict, TypeGuard, cast
+
+from refpass.errors import ConfigError, CorruptData
+
+VERSION = 1
+FULL_BYTES = 2000
+SLIM_BYTES = 300
+MAX_SIZE = 2**50
+MAX_PARTS = 200_000
+MAX_MANIFEST_BYTES = 64 * 2**20
+
+
+class _Core(TypedDict):
+    refpass: int
+    path: str
+    row_count: int
+    schema: list[list[str]]
+    format: str
+    type: str
+    size: int
+    checksum: str
+
+
+class Ref(_Core, total=False):
+    """Where a value is stored, and what a reader must find there. docs/format.md specifies the fields."""
+
+    schema_cut: int
+    conn_id: str
+    task: str
+    footer: str
+    tagged: bool
+    nested: bool
+    parts: int
+    manifest_size: int
+
+
+def is_ref(value: object) -> TypeGuard[Ref]:
+    """Tell a reference from any other value. A damaged reference still counts, so that reading it fails."""
+    return (
+        type(value) is dict
+        and "refpass" in value
+        and ("checksum" in value or (type(value["refpass"]) is int and "path" in value))
+    )
+
+
+def _count(most: int) -> Callable[[Any], bool]:
+    return lambda value: type(value) is int and 0 <= value <= most
+
+
+def _text(pattern: str) -> Callable[[Any], bool]:
+    return lambda value: type(value) is str and re.fullmatch(pattern, value, re.DOTALL) is not None
+
+
+def _flag(value: Any) -> bool:
+    return type(value) is bool
+
+
+_VALID: dict[str, Callable[[Any], bool]] = {
+    "path": _text(r"[^\0]{1,4096}"),
+    "name": _text(r"part-[0-9]{5,6}\.[a-z]{1,16}"),
+    "row_count": _count(MAX_SIZE),
+    "schema": lambda v: type(v) is list and all(type(c) is list and list(map(type, c)) == [str, str] for c in v),
+    "format": _text(r"\w{1,32}"),
+    "type": _text(r"[\w.]{1,64}"),
+    "size": _count(MAX_SIZE),
+    "checksum": _text(r"xxh3:[0-9a-f]{16}"),
+    "schema_cut": _count(MAX_SIZE),
+    "conn_id": _text(r".{1,250}"),
+    "task": _text(r".{1,250}"),
+    "footer": _text(r"[0-9]{1,16}:[0-9a-f]{16}"),
+    "tagged": _flag,
+    "nested": _flag,
+    "parts": _count(MAX_PARTS),
+    "manifest_size": _count(MAX_MANIFEST_BYTES),
+}
+
+
+def check_fields(entry: Any, required: Iterable[str], what: str) -> None:
+    """Refuse a reference, or a manifest's entry, with a field missing or out of bounds. Unknown fields pass."""
+    fields = entry if type(entry) is dict else {}
+    faults = [f"{name!r} is missing" for name in required if name not in fields]
+    faults += [f"{name!r} is not valid" for name, valid in _VALID.items() if name in fields and not valid(fields[name])]
+    if faults:
+        raise CorruptData(f"{what} is damaged: {', '.join(faults)}. Clear the producing task to write it again.")
+
+
+def check_version(version: Any, what: str) -> None:
+    if type(version) is not int or version < 1:
+        raise CorruptData(f"{what} has no valid format version. Clear the producing task to write it again.")
+    if version > VERSION:
+        raise unknown(f"{what} has format version {min(version, MAX_SIZE)}")
+
+
+def unknown(fact: str) -> ConfigError:
+    return ConfigError(f"{fact}, which this release cannot read: upgrade refpass on this machine.")
+
+
+def validate(value: Any) -> Ref:
+    if type(value) is not dict or "refpass" not in value:
+        raise ConfigError(
+            f"expected a reference, got a {type(value).__name__} that is not one. "
+            "Pass the whole dict that refpass.save or a refpass task returned."
+        )
+    check_version(value["refpass"], "the reference")
+    required = ["path", "row_count", "format", "type", "size", "checksum"]
+    check_fields(value, [*required, "manifest_size"] if "parts" in value else required, "the reference")
+    return cast(Ref, value)
+
+
+def build(fields: Mapping[str, Any], schema: list[tuple[str, str]], budget: int = FULL_BYTES) -> Ref:
+    """Make a reference of at most `budget` bytes beside its path, with as much of the schema as fits."""
+    ref = {"refpass": VERSION, **{k: v for k, v in fields.items() if v is not None}, "schema": []}
+    if _weight(ref, len(schema)) > budget:
+        ref.pop("task", None)
+    room = budget - _weight(ref, len(schema))
+    for column in schema:
+        entry = [_inert(text) for text in column]
+        room -= len(json.dumps(entry)) + 2
+        if room < 0:
+            ref["schema_cut"] = len(schema)
+            break
+        ref["schema"].append(entry)
+    return cast(Ref, ref)
+
+
+def _weight(ref: dict[str, Any], columns: int) -> int:
+    return len(json.dumps({**ref, "path": "", "schema_cut": columns}))
+
+
+def _inert(text: str) -> str:
+    """PostgreSQL refuses NUL and surrogates, and `expand_kwargs` renders Jinja in whatever it passes."""
+    return re.sub(r"\{(?=[{%#])", "{ ", re.sub(r"[\0\ud800-\udfff]", "\ufffd", text))

@@ -1,0 +1,1 @@
+"""Python values to Arrow or JSON data and back, exactly."""

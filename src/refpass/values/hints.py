@@ -1,0 +1,105 @@
+"""Annotations as objects, also when they are postponed and name what is imported only under TYPE_CHECKING."""
+
+import ast
+import builtins
+import linecache
+import sys
+import types
+import typing
+from collections.abc import Mapping
+from functools import lru_cache
+from importlib import import_module
+from typing import Any
+
+from refpass.errors import ConfigError
+
+_USUAL = {"pd": "pandas", "pl": "polars", "pa": "pyarrow", "np": "numpy"}
+
+
+class _Unknown(type):
+    """Stands in for a name that cannot be found, so that the rest of an annotation still counts."""
+
+    def __getattr__(cls, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return cls
+
+    def __getitem__(cls, _: Any) -> Any:
+        return cls
+
+
+Unknown = _Unknown("Unknown", (), {})
+
+
+class Scope(dict[str, Any]):
+    """The names that an annotation can use: local, global, and then whatever its file imports anywhere."""
+
+    def __init__(self, module: Mapping[str, Any], local: Mapping[str, Any] | None = None) -> None:
+        super().__init__({**vars(builtins), **module, **(local or {})})
+
+    def __missing__(self, name: str) -> Any:
+        module, attribute = _imports(self.get("__file__") or "").get(name, (_USUAL.get(name), None))
+        if module is None:
+            return getattr(typing, name, Unknown)
+        try:
+            found = import_module(module, self.get("__package__"))
+            if attribute is None or hasattr(found, attribute):
+                return getattr(found, attribute) if attribute else found
+            return import_module(f"{found.__name__}.{attribute}")
+        except (ImportError, TypeError):
+            if module.partition(".")[0] == "polars":
+                raise ConfigError("the annotation needs Polars: pip install 'refpass[polars]'") from None
+            return Unknown
+
+    def resolve(self, annotation: Any) -> Any:
+        """The annotation with every string in it evaluated. One that makes no sense counts as none."""
+        holder = types.SimpleNamespace(__annotations__={"it": annotation})
+        try:
+            for _ in range(2):  # a postponed annotation may itself be in quotes
+                if isinstance(annotation, str):
+                    annotation = holder.__annotations__["it"] = eval(annotation, {}, self)
+            for name in _forward_names(annotation):
+                self[name] = self[name]  # typing copies the scope, and the copy looks nothing up
+            return typing.get_type_hints(holder, {}, self, include_extras=True)["it"]
+        except (AttributeError, NameError, SyntaxError, TypeError):
+            return Any
+
+
+def of_class(cls: type) -> dict[str, Any]:
+    hints = {}
+    for base in reversed(cls.__mro__):
+        # A DAG file is not always in sys.modules, but the methods written for a dataclass keep its globals.
+        module = getattr(base.__init__, "__globals__", {})  # type: ignore[misc]
+        scope = Scope({**module, **getattr(sys.modules.get(base.__module__), "__dict__", {})}, {cls.__name__: cls})
+        hints |= {name: scope.resolve(hint) for name, hint in getattr(base, "__annotations__", {}).items()}
+    return hints
+
+
+def alternatives(hint: Any) -> tuple[Any, ...]:
+    """The members of a union, or else the hint itself."""
+    return typing.get_args(hint) if typing.get_origin(hint) in (typing.Union, types.UnionType) else (hint,)
+
+
+def _forward_names(hint: Any) -> set[str]:
+    if typing.get_origin(hint) is typing.Literal:
+        return set()
+    text = getattr(hint, "__forward_arg__", hint)
+    if isinstance(text, str):
+        return {node.id for node in ast.walk(ast.parse(text, mode="eval")) if isinstance(node, ast.Name)}
+    arguments = typing.get_args(hint)
+    return set().union(*map(_forward_names, arguments[:1] if typing.get_origin(hint) is typing.Annotated else arguments))
+
+
+@lru_cache(maxsize=32)
+def _imports(file: str) -> dict[str, tuple[str, str | None]]:
+    """For each name that the file imports: its module, and its name in that module."""
+    found: dict[str, tuple[str, str | None]] = {}
+    for node in ast.walk(ast.parse("".join(linecache.getlines(file)))):
+        if isinstance(node, ast.Import):
+            for alias in node.names:
+                root = alias.name.partition(".")[0]
+                found.setdefault(alias.asname or root, (alias.name if alias.asname else root, None))
+        elif isinstance(node, ast.ImportFrom):
+            for alias in node.names:
+                found.setdefault(alias.asname or alias.name, ("." * node.level + (node.module or ""), alias.name))
+    return found

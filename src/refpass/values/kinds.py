@@ -1,0 +1,104 @@
+"""The kinds of table, and conversions between them. A new kind is one module and its lines in `_MODULES`.
+
+A kind's module has `encode`, `decode`, `to_arrow`, `from_arrow`, `take` and `join`. It is imported on first use.
+"""
+
+from importlib import import_module
+from itertools import chain
+from typing import Any
+
+from refpass.errors import ConfigError, LossyValue
+from refpass.values.scalars import type_name
+
+RECORDS = "list"
+ARRAY = "numpy.ndarray"
+_MODULES = {
+    "pandas.DataFrame": "pandas",
+    "pandas.Series": "pandas",
+    "pyarrow.Table": "arrow",
+    "pyarrow.RecordBatch": "arrow",
+    "polars.DataFrame": "polars",
+    "polars.LazyFrame": "polars",
+    "polars.Series": "polars",
+    ARRAY: "numpy",
+    RECORDS: "records",
+}
+TABLES = frozenset(_MODULES) - {RECORDS}
+
+
+def table_kind(cls: Any) -> str | None:
+    """The kind of table that this class is, or derives from."""
+    return next((name for name in map(type_name, getattr(cls, "__mro__", ())) if name in TABLES), None)
+
+
+def kind_of(value: Any) -> str:
+    return table_kind(type(value)) or type_name(type(value))
+
+
+def module(kind: str) -> Any:
+    try:
+        return import_module(f"refpass.values.{_MODULES[kind]}")
+    except ModuleNotFoundError as error:
+        if error.name != "polars":
+            raise
+        raise ConfigError(
+            "the value is a Polars frame: pip install 'refpass[polars]', or annotate the argument as another table."
+        ) from None
+
+
+def settled(value: Any) -> Any:
+    """A lazy frame's query runs once, here, however often its rows are counted or sliced afterwards."""
+    return value.collect().lazy() if kind_of(value) == "polars.LazyFrame" else value
+
+
+def count_rows(value: Any) -> int:
+    """The length of a table or a collection. Any other value is one row, unless it is empty."""
+    kind = kind_of(value)
+    if kind == "polars.LazyFrame":
+        return int(value.collect().height)
+    if (kind in TABLES and getattr(value, "ndim", 1)) or isinstance(value, list | tuple | set | frozenset):
+        return len(value)
+    return 0 if value is None or (isinstance(value, dict | bytes) and not value) else 1
+
+
+def take(value: Any, start: int, stop: int) -> Any:
+    kind = kind_of(value)
+    return module(kind).take(value, start, stop) if kind in TABLES else value[start:stop]
+
+
+def convert(value: Any, kind: str) -> Any:
+    """The value as another kind of table, or as records, with every cell unchanged."""
+    source = kind_of(value)
+    if source == kind:
+        return value
+    if isinstance(value, tuple | set | frozenset):
+        return convert(list(value), kind)
+    if source not in _MODULES:
+        raise LossyValue(f"a {source} cannot become a {kind}. Change the annotation, or what the producer returns.")
+    route = _MODULES[source], _MODULES[kind]
+    # Object cells that Arrow cannot hold can still pass between pandas, NumPy and lists.
+    if route == ("pandas", "pandas"):
+        return module(kind).reshape(value, kind)
+    if route == ("records", "pandas"):
+        return module(kind).from_records(value, kind)
+    if route == ("pandas", "records"):
+        return module(source).to_records(value)
+    if route == ("records", "numpy"):
+        return module(kind).from_list(value)
+    if route == ("numpy", "records") and not value.dtype.names:
+        return _rows(value)
+    return module(kind).from_arrow(module(source).to_arrow(value), kind)
+
+
+def _rows(array: Any) -> list[Any]:
+    if array.dtype.kind in "Mm":  # tolist() would turn nanoseconds into integers
+        return list(array) if array.ndim else [array[()]]
+    return list(array.tolist()) if array.ndim else [array.item()]
+
+
+def join(pieces: list[Any], kind: str) -> Any:
+    """One value of this kind from the rows of all pieces, in order."""
+    if kind == RECORDS or all(type(piece) is list for piece in pieces):
+        return convert(list(chain.from_iterable(convert(piece, RECORDS) for piece in pieces)), kind)
+    tables = [convert(piece, kind) for piece in pieces]
+    return tables[0] if len(tables) == 1 else module(kind).join(tables, kind)

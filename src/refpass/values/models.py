@@ -1,0 +1,137 @@
+"""Dataclasses, attrs and Pydantic models: stored as records, and rebuilt from the consumer's annotation."""
+
+import dataclasses
+import enum
+import typing
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
+from importlib import import_module
+from typing import Any
+
+from refpass.errors import LossyValue, brief
+from refpass.values import hints
+from refpass.values.scalars import type_name
+
+_hints_of = lru_cache(maxsize=256)(hints.of_class)
+
+
+def is_model(cls: Any) -> bool:
+    markers = ("__dataclass_fields__", "__attrs_attrs__", "__pydantic_fields_set__")
+    return isinstance(cls, type) and any(hasattr(cls, marker) for marker in markers)
+
+
+def _is_pydantic(cls: type) -> bool:
+    return hasattr(cls, "model_validate")
+
+
+def _arguments(cls: Any) -> dict[str, str | None]:
+    """For each field of a dataclass or an attrs class, its name in the constructor, if it has one."""
+    if hasattr(cls, "__attrs_attrs__"):
+        return {field.name: field.alias if field.init else None for field in cls.__attrs_attrs__}
+    return {field.name: field.name if field.init else None for field in dataclasses.fields(cls)}
+
+
+def fields(model: Any) -> dict[str, Any]:
+    if _is_pydantic(type(model)):
+        return dict(model)
+    return {name: getattr(model, name) for name in _arguments(type(model)) if hasattr(model, name)}
+
+
+def simplify(value: Any, model: Any) -> Any:
+    """A storable form of a field that only the model's annotations can bring back, such as an enum or a URL."""
+    if isinstance(value, enum.Enum):
+        return value.value
+    if _is_pydantic(type(model)) and not hasattr(value, "get_secret_value"):
+        try:
+            return import_module("pydantic_core").to_jsonable_python(value)
+        except ValueError:
+            pass
+    raise LossyValue(f"a {type_name(type(value))} in a model cannot be stored exactly. Give the field a plain type.")
+
+
+def prove(model: Any, record: Callable[[], Any]) -> None:
+    """Pydantic validates a record again, and a validator may change it. Other models get their fields back as is."""
+    if _is_pydantic(type(model)):
+        rebuilt = rebuild(record(), type(model))
+        if repr(rebuilt) != repr(model) and fields(rebuilt) != fields(model):  # NaN is equal only in a repr
+            raise LossyValue(
+                f"validating the fields of a {type(model).__name__} again changes them. Return .model_dump() instead."
+            )
+
+
+def rebuild(value: Any, hint: Any) -> Any:
+    """Build the models that `hint` names, at any depth of `value`. Everything else stays as it is."""
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is typing.Annotated:
+        return rebuild(value, arguments[0])
+    if value is None or not _names_model(hint):
+        return value
+    if len(options := hints.alternatives(hint)) > 1:
+        return _rebuild_one_of(value, options)
+    if origin is typing.Literal:
+        return next((member for member in arguments if getattr(member, "value", member) == value), value)
+    if is_model(origin or hint):
+        return value if isinstance(value, origin or hint) else _build(value, origin or hint)
+    if isinstance(hint, enum.EnumMeta):
+        return next((member for member in hint if member.value == value), value)  # type: ignore[var-annotated]
+    if isinstance(value, Mapping) and len(arguments) == 2:
+        return {rebuild(key, arguments[0]): rebuild(item, arguments[1]) for key, item in value.items()}
+    if type(value) is tuple and origin is tuple and len(arguments) == len(value) and ... not in arguments:
+        return tuple(map(rebuild, value, arguments))
+    if type(value) in (list, tuple, set, frozenset):
+        return type(value)(rebuild(item, arguments[0]) for item in value)
+    return value
+
+
+def _names_model(hint: Any) -> bool:
+    return (
+        is_model(typing.get_origin(hint) or hint)
+        or isinstance(hint, enum.EnumMeta | enum.Enum)
+        or any(map(_names_model, typing.get_args(hint)))
+    )
+
+
+def _rebuild_one_of(value: Any, options: Iterable[Any]) -> Any:
+    """A record does not say which member of a union it was, so exactly one model must fit."""
+    plain = [option for option in options if not _names_model(option)]
+    if any(type(value) is (typing.get_origin(option) or option) for option in plain):
+        return value
+    built, refusal = [], None
+    for option in filter(_names_model, options):
+        try:
+            built.append(rebuild(value, option))
+        except LossyValue as error:
+            refusal = error
+    changed = [each for each in built if each is not value]
+    whole = [each for each in changed if not is_model(type(each)) or fields(each).keys() == value.keys()] or changed
+    if len(whole) > 1:
+        raise LossyValue("a record fits several models of the annotation. Give each model a field of its own.")
+    if refusal and not built:
+        raise refusal
+    return whole[0] if whole else value
+
+
+def _build(record: Any, cls: Any) -> Any:
+    try:
+        if _is_pydantic(cls):
+            return cls.model_validate(record["root"] if cls.__pydantic_root_model__ else record, by_name=True)
+        names, known = _arguments(cls), _hints_of(cls)
+        if extra := record.keys() - names.keys():
+            raise TypeError(f"it has no field {brief(min(extra, key=str))}")
+        values = {name: rebuild(item, known.get(name, Any)) for name, item in record.items()}
+        model = cls(**{alias: item for name, item in values.items() if (alias := names[name])})
+        for name, item in values.items():  # converters and __post_init__ already ran in the producer
+            object.__setattr__(model, name, item)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise LossyValue(
+            f"a {type_name(type(record))} does not fit {cls.__name__} ({_reason(error)}). "
+            "Change the model, or annotate the argument with dict."
+        ) from None
+    return model
+
+
+def _reason(error: Any) -> str:
+    """Pydantic's own message quotes the data, which does not belong in a log."""
+    if hasattr(error, "error_count"):
+        return "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:3])
+    return str(error)

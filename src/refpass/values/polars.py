@@ -1,0 +1,112 @@
+"""Polars frames, lazy frames and Series, stored through Arrow."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from refpass.errors import LossyValue, brief
+from refpass.values import arrow, cells
+from refpass.values.table import Encoded, Layout
+
+
+def encode(value: Any) -> Encoded:
+    frame = _frame(value)
+    _check_dtypes(frame)
+    # Enums go as text, because Parquet would lose their order. The empty frame's schema brings them back.
+    encoded = arrow.encode(frame.cast({name: _plain(dtype) for name, dtype in frame.schema.items()}).to_arrow())
+    encoded.layout["polars"] = arrow.pack(frame.clear().to_arrow().schema)
+    return encoded
+
+
+def decode(table: Any, layout: Layout, positions: Sequence[int], kind: str) -> Any:
+    frame = from_arrow(arrow.decode(table, layout, positions, "pyarrow.Table"), "polars.DataFrame")
+    dtypes = _dtypes(arrow.unpack(layout["polars"]))
+    return _shaped(frame.cast({name: dtypes[name] for name in frame.columns}), kind)
+
+
+def _dtypes(schema: Any) -> Any:
+    return _read(pa.table([pa.nulls(0, field.type) for field in schema], schema=schema)).schema
+
+
+def _read(table: Any) -> Any:
+    """Polars renames a column whose name is empty."""
+    frame = pl.from_arrow(table, rechunk=False)
+    frame.columns = table.column_names
+    return frame
+
+
+def _leaves(dtype: Any) -> list[Any]:
+    if isinstance(dtype, pl.Struct):
+        return [leaf for field in dtype.fields for leaf in _leaves(field.dtype)]
+    return _leaves(dtype.inner) if isinstance(dtype, pl.List | pl.Array) else [dtype]
+
+
+def _check_dtypes(frame: Any) -> None:
+    for name, dtype in frame.schema.items():
+        if any(str(leaf) in ("Object", "Int128", "UInt128") for leaf in _leaves(dtype)):
+            raise LossyValue(f"column {brief(name)}: Parquet cannot hold {dtype}. Cast the column to another type.")
+
+
+def _plain(dtype: Any) -> Any:
+    if isinstance(dtype, pl.Struct):
+        return pl.Struct({field.name: _plain(field.dtype) for field in dtype.fields})
+    if isinstance(dtype, pl.List):
+        return pl.List(_plain(dtype.inner))
+    if isinstance(dtype, pl.Array):
+        return pl.Array(_plain(dtype.inner), dtype.size)
+    return pl.String if isinstance(dtype, pl.Enum | pl.Categorical) else dtype
+
+
+def _frame(value: Any) -> Any:
+    if isinstance(value, pl.LazyFrame):
+        return value.collect()
+    return value.to_frame() if isinstance(value, pl.Series) else value
+
+
+def _shaped(frame: Any, kind: str) -> Any:
+    if kind != "polars.Series":
+        return frame.lazy() if kind == "polars.LazyFrame" else frame
+    if frame.width != 1:
+        raise LossyValue(f"a Series cannot hold {frame.width} columns. Choose one with refpass.Read(columns=[...]).")
+    return frame.to_series()
+
+
+def to_arrow(value: Any, *, exact: bool = True) -> Any:
+    frame = _frame(value)
+    _check_dtypes(frame)
+    return frame.to_arrow()
+
+
+def from_arrow(table: Any, kind: str) -> Any:
+    if len(set(table.column_names)) < table.num_columns:
+        raise LossyValue("Polars cannot hold two columns of one name. Rename one, or take a pyarrow.Table.")
+    columns = [_acceptable(name, column) for name, column in zip(table.column_names, table.columns, strict=True)]
+    try:
+        return _shaped(_read(pa.table(columns, names=table.column_names) if columns else table), kind)
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, *cells.REFUSALS) as error:
+        raise LossyValue(f"Polars cannot hold this table ({brief(str(error))}). Take a pyarrow.Table.") from None
+
+
+def _acceptable(name: str, column: Any) -> Any:
+    """Polars has no zones that are offsets, no wide decimals, and dictionaries of text only."""
+    kind = column.type
+    if pa.types.is_decimal256(kind):
+        raise LossyValue(f"column {brief(name)}: Polars cannot hold {kind}. Take a pyarrow.Table.")
+    if pa.types.is_timestamp(kind) and (kind.tz or "Z")[0] in "+-":
+        return column.cast(pa.timestamp(kind.unit, "UTC"))
+    if pa.types.is_dictionary(kind) and kind.value_type not in (pa.string(), pa.large_string()):
+        return column.cast(kind.value_type)
+    return column
+
+
+def take(value: Any, start: int, stop: int) -> Any:
+    return value.slice(start, stop - start)
+
+
+def join(pieces: list[Any], kind: str) -> Any:
+    frames = [_frame(piece) for piece in pieces]
+    if all(frame.schema == frames[0].schema for frame in frames):
+        return _shaped(pl.concat(frames), kind)
+    return from_arrow(arrow.join([frame.to_arrow() for frame in frames], "pyarrow.Table"), kind)

@@ -1,0 +1,93 @@
+"""A value as Arrow columns of types that Parquet keeps, with a layout that says how to get the value back."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from refpass.errors import about
+from refpass.values import tagged
+
+Layout = dict[str, Any]
+_KEY = b"refpass"
+
+
+@dataclass
+class Encoded:
+    """`layout["fields"]` has a spec for each column. All kinds share three of its keys:
+
+    label: what the user calls the column, where that is not its name in the file.
+    hidden: it is part of every selection, as an index is.
+    coded: the stored values are not the user's, so a filter must decode them.
+    """
+
+    rows: int
+    layout: Layout = field(default_factory=dict)
+    columns: dict[str, Any] = field(default_factory=dict)
+    metadata: dict[bytes, bytes] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.layout["fields"] = {}
+
+    def add(self, name: str, label: Hashable, data: Any, spec: dict[str, Any]) -> None:
+        """`data` may be a NumPy array, which is converted a slice at a time to save memory."""
+        self.columns[name] = data
+        self.layout["fields"][name] = spec if type(label) is str and label == name else spec | {"label": label}
+
+    @property
+    def nbytes(self) -> int:
+        return sum(data.nbytes for data in self.columns.values())
+
+    @cached_property
+    def _metadata(self) -> dict[bytes, bytes]:
+        with about("the labels or attrs"):
+            return self.metadata | {_KEY: tagged.dumps(self.layout, convert_models=False)}
+
+    def take(self, start: int, stop: int) -> Any:
+        arrays = {name: to_array(data[start:stop]) for name, data in self.columns.items()}
+        # Parquet has no row count without a column.
+        return pa.table(arrays or {"__rows__": pa.nulls(min(stop, self.rows) - start)}, metadata=self._metadata)
+
+    def describe(self) -> list[tuple[str, str]]:
+        """The schema for the reference: the file's columns, with Arrow's names for their types."""
+        types = ((name, to_array(data[:0]).type) for name, data in self.columns.items())
+        return [(name, str(getattr(t, "value_type", t) if pa.types.is_dictionary(t) else t).replace("large_", "")) for name, t in types]
+
+
+def to_array(data: Any) -> Any:
+    """NaN and NaT become null, as pandas writes them."""
+    return pa.array(data, from_pandas=True) if isinstance(data, np.ndarray) else data
+
+
+def layout_of(schema: Any) -> Layout:
+    layout: Layout = tagged.loads((schema.metadata or {})[_KEY])
+    return layout
+
+
+def label_of(name: str, layout: Layout) -> Any:
+    return layout["fields"][name].get("label", name)
+
+
+def visible(table: Any, layout: Layout) -> list[str]:
+    """The names of the table's columns that are the user's own."""
+    fields = layout["fields"]
+    return [name for name in table.column_names if name in fields and not fields[name].get("hidden")]
+
+
+def unique_names(labels: Iterable[Hashable]) -> list[str]:
+    """A distinct column name for each label. The first label that is fit to be a name keeps it."""
+    labels = list(labels)
+    taken = {label for label in labels if type(label) is str}
+    counts: dict[str, int] = {}
+    names: dict[str, None] = {}
+    for label in labels:
+        text = ".".join(str(part) for part in label if part != "") if type(label) is tuple else str(label)
+        name = text = text.replace("\0", " ").encode(errors="replace").decode()
+        while name in names or (name in taken and not (type(label) is str and name == label)):
+            counts[text] = counts.get(text, 0) + 1
+            name = f"{text}_{counts[text]}"
+        names[name] = None
+    return list(names)
