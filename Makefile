@@ -1,0 +1,50 @@
+# Each target sets up what it needs below .venv and .cache. PYTHON chooses the interpreter.
+PYTHON ?= python3
+UV := .cache/uv/bin/uv
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: demo test lint bench cluster-test servers
+
+demo: .venv/.demo
+	$(BIN)/python examples/demo.py
+
+test: .venv/.dev
+	$(BIN)/pytest -n auto --dist loadfile $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.dev .cache/minio
+	$(BIN)/python -m benchmarks $(ARGS)
+
+cluster-test: .venv/.dev servers
+	$(BIN)/pytest tests/cluster --cluster $(ARGS)
+
+# With these, `make test` also covers MinIO, Azure, PostgreSQL, MariaDB and the browser.
+servers: .cache/minio .cache/azurite
+	.ci/system-packages
+
+$(UV):
+	$(PYTHON) -m venv .cache/uv
+	.cache/uv/bin/pip install --quiet uv
+
+.venv/pyvenv.cfg: | $(UV)
+	$(UV) venv --quiet --python $(PYTHON) .venv
+
+.venv/.demo: pyproject.toml .venv/pyvenv.cfg
+	$(UV) pip install --quiet --python .venv --compile-bytecode --editable .
+	touch $@
+
+.venv/.dev: pyproject.toml .venv/pyvenv.cfg
+	$(UV) pip install --quiet --python .venv --compile-bytecode --editable '.[s3,gcs,azure,polars]' --group dev
+	touch $@ .venv/.demo
+
+.cache/minio:
+	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge minio-server minio-client
+
+.cache/azurite:
+	npm install --silent --prefix $@ azurite
