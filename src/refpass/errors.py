@@ -42,8 +42,17 @@ def about(subject: str) -> Iterator[None]:
     try:
         yield
     except RefpassError as error:
-        error.args = (f"{subject}: {error}",)
+        error.args = (f"{subject}: {error}",) if subject else error.args
         raise
+
+
+@contextmanager
+def spooling() -> Iterator[None]:
+    """Around work on a temporary file."""
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(f"cannot write a temporary file ({error}). Free some space there, or set TMPDIR.") from None
 
 
 def brief(value: object, limit: int = 80) -> str:

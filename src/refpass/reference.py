@@ -35,6 +35,7 @@ class Ref(_Core, total=False):
     footer: str
     tagged: bool
     nested: bool
+    may_be_empty: bool
     parts: int
     manifest_size: int
 
@@ -75,6 +76,7 @@ _VALID: dict[str, Callable[[Any], bool]] = {
     "footer": _text(r"[0-9]{1,16}:[0-9a-f]{16}"),
     "tagged": _flag,
     "nested": _flag,
+    "may_be_empty": _flag,
     "parts": _count(MAX_PARTS),
     "manifest_size": _count(MAX_MANIFEST_BYTES),
 }

@@ -67,7 +67,9 @@ def encode_column(column: Any) -> tuple[Any, cells.Spec]:
         stored = column if stand_in == kind else column.cast(stand_in)
         decode_column(stored, kind, spec)
     except cells.REFUSALS as error:
-        raise LossyValue(f"Parquet cannot hold {kind} ({brief(str(error))}). Cast the column to another type.") from None
+        raise LossyValue(
+            f"Parquet cannot hold {kind} ({brief(str(error))}). Cast the column to another type."
+        ) from None
     return stored, spec
 
 
@@ -80,7 +82,9 @@ def decode_column(column: Any, kind: Any, spec: cells.Spec) -> Any:
     else:
         entries = values.unique().drop_null()
     codes = pc.index_in(values, value_set=entries, skip_nulls=True).cast(kind.index_type)
-    return pa.chunked_array([pa.DictionaryArray.from_arrays(c, entries, ordered=kind.ordered) for c in codes.chunks], kind)
+    return pa.chunked_array(
+        [pa.DictionaryArray.from_arrays(c, entries, ordered=kind.ordered) for c in codes.chunks], kind
+    )
 
 
 def _storable(kind: Any) -> Any:
@@ -129,7 +133,9 @@ def from_arrow(table: Any, kind: str) -> Any:
 
 def without_nan(table: Any) -> Any:
     """For outside readers, which expect null."""
-    columns = [pc.if_else(pc.is_nan(c), None, c) if c.type in (pa.float32(), pa.float64()) else c for c in table.columns]
+    columns = [
+        pc.if_else(pc.is_nan(c), None, c) if c.type in (pa.float32(), pa.float64()) else c for c in table.columns
+    ]
     return pa.table(columns, names=table.column_names) if columns else table
 
 

@@ -35,11 +35,13 @@ class Plan:
         self.names: dict[Hashable, list[str]] = {}
         for name in self._fields:
             self.names.setdefault(label_of(name, layout), []).append(name)
-        if read.columns is None:
+        if read.columns is None or kind in kinds.ONE_COLUMN:
             self.kept = list(self._fields)
         else:
             hidden = [name for name, spec in self._fields.items() if spec.get("hidden")]
-            self.kept = list(dict.fromkeys([*(n for label in read.columns for n in self.names.get(label, ())), *hidden]))
+            self.kept = list(
+                dict.fromkeys([*(n for label in read.columns for n in self.names.get(label, ())), *hidden])
+            )
         tested = [name for clause in self._clauses for term in clause if (name := self._name(term))]
         self.fetched = list(dict.fromkeys([*self.kept, *tested]))
 
@@ -113,7 +115,9 @@ def _test(column: Any, term: Term) -> Any:
         found = pc.is_in(column, value_set=given.cast(column.type))
         return found if op == "in" else pc.invert(found)
     except cells.REFUSALS:
-        numeric = pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or pa.types.is_decimal(column.type)
+        numeric = (
+            pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or pa.types.is_decimal(column.type)
+        )
         if not numeric or not all(isinstance(value, Real | Decimal) for value in present):
             raise incomparable(label, column.type, wanted) from None
     # Arrow has no common type for some pairs of numbers, and Python compares any two exactly.

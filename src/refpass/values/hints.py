@@ -87,7 +87,9 @@ def _forward_names(hint: Any) -> set[str]:
     if isinstance(text, str):
         return {node.id for node in ast.walk(ast.parse(text, mode="eval")) if isinstance(node, ast.Name)}
     arguments = typing.get_args(hint)
-    return set().union(*map(_forward_names, arguments[:1] if typing.get_origin(hint) is typing.Annotated else arguments))
+    return set().union(
+        *map(_forward_names, arguments[:1] if typing.get_origin(hint) is typing.Annotated else arguments)
+    )
 
 
 @lru_cache(maxsize=32)

@@ -4,10 +4,13 @@ A kind's module has `encode`, `decode`, `to_arrow`, `from_arrow`, `take` and `jo
 """
 
 from importlib import import_module
+from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
 from refpass.errors import ConfigError, LossyValue
+from refpass.reference import unknown
+from refpass.values.models import is_model
 from refpass.values.scalars import type_name
 
 RECORDS = "list"
@@ -24,6 +27,7 @@ _MODULES = {
     RECORDS: "records",
 }
 TABLES = frozenset(_MODULES) - {RECORDS}
+ONE_COLUMN = frozenset({"pandas.Series", "polars.Series", ARRAY})
 
 
 def table_kind(cls: Any) -> str | None:
@@ -35,7 +39,21 @@ def kind_of(value: Any) -> str:
     return table_kind(type(value)) or type_name(type(value))
 
 
+def stored_kind(value: Any, *, exact: bool) -> str:
+    """The kind for a reference's `type`."""
+    kind = kind_of(value)
+    if exact and kind in TABLES and type_name(type(value)) != kind:
+        raise LossyValue(
+            f"a {type_name(type(value))} would come back as a plain {kind}. Convert it to one, or pass exact=False."
+        )
+    if kind in TABLES or type(value).__module__ == "builtins":
+        return kind
+    return "dict" if is_model(type(value)) else "object"
+
+
 def module(kind: str) -> Any:
+    if kind not in _MODULES:
+        raise unknown(f"the value is a table of the type {kind}")
     try:
         return import_module(f"refpass.values.{_MODULES[kind]}")
     except ModuleNotFoundError as error:
@@ -49,6 +67,12 @@ def module(kind: str) -> Any:
 def settled(value: Any) -> Any:
     """A lazy frame's query runs once, here, however often its rows are counted or sliced afterwards."""
     return value.collect().lazy() if kind_of(value) == "polars.LazyFrame" else value
+
+
+def snapshot(value: Any) -> Any:
+    """A table that later changes to this one do not reach."""
+    copy = getattr(value, "copy", None) or getattr(value, "clone", None)
+    return copy() if copy else value
 
 
 def count_rows(value: Any) -> int:
@@ -88,6 +112,33 @@ def convert(value: Any, kind: str) -> Any:
     if route == ("numpy", "records") and not value.dtype.names:
         return _rows(value)
     return module(kind).from_arrow(module(source).to_arrow(value), kind)
+
+
+def to_json_rows(table: Any) -> list[Any]:
+    """A table's rows for a JSON file. pandas marks a gap with NaN, and JSON's readers expect null."""
+    kind = kind_of(table)
+    from_pandas = _MODULES[kind] == "pandas"
+    rows: list[Any] = (
+        module(kind).to_records(table, exact=False, nan_as_none=True) if from_pandas else convert(table, RECORDS)
+    )
+    return rows
+
+
+def labels_of(table: Any) -> list[str]:
+    return [str(label) for label in getattr(table, "column_names", getattr(table, "columns", ()))]
+
+
+def restore(rows: Any, kind: str, labels: Sequence[Any] = ()) -> Any:
+    """The stored kind of table again, from records or Arrow columns that were written with no layout."""
+    if kind not in TABLES:
+        return convert(rows, RECORDS) if kind_of(rows) in TABLES else rows
+    if labels and type(rows) is list and not rows and kind not in ONE_COLUMN:
+        return take(convert([dict.fromkeys(labels)], kind), 0, 0)
+    if kind in ONE_COLUMN and not count_rows(rows) and type(rows) is list:
+        return take(convert([{"value": None}] if kind != ARRAY else [0.0], kind), 0, 0)
+    if kind == "pandas.Series" and (frame := convert(rows, "pandas.DataFrame")).shape[1] > 1:
+        return frame.set_index(list(frame.columns[:-1])).iloc[:, 0]  # its index was written as columns
+    return convert(rows, kind)
 
 
 def _rows(array: Any) -> list[Any]:

@@ -79,7 +79,9 @@ def to_arrow(value: Any, *, exact: bool = True) -> Any:
     for name, column in columns.items():
         flat = column.reshape(-1)
         native = _is_native(flat.dtype) and type(flat) is np.ndarray
-        arrays[name] = _by_row(pa.array(flat) if native else cells.to_arrow(flat.tolist(), name, exact=exact), column.shape)
+        arrays[name] = _by_row(
+            pa.array(flat) if native else cells.to_arrow(flat.tolist(), name, exact=exact), column.shape
+        )
     return pa.table(arrays)
 
 

@@ -23,8 +23,11 @@ class Level(NamedTuple):
         return self.items if self.types.issubset(wanted) else [item for item in self.items if type(item) in wanted]
 
 
-def levels(value: Any) -> Iterator[Level]:
-    """Yield everything at each depth of the dicts, lists and tuples in `value`."""
+def levels(value: Any, *, distinct: bool = False) -> Iterator[Level]:
+    """Yield everything at each depth of the dicts, lists and tuples in `value`.
+
+    With `distinct`, a container that was met before is not entered again, so no value is Tangled.
+    """
     level = Level([value], {type(value)})
     parents: list[Any] = []
     above: set[int] = set()
@@ -36,12 +39,15 @@ def levels(value: Any) -> Iterator[Level]:
         above.update(map(id, parents))
         parents = dicts + sequences
         if not above.isdisjoint(map(id, parents)):
-            break
+            if not distinct:
+                raise Tangled
+            dicts, sequences = ([each for each in group if id(each) not in above] for group in (dicts, sequences))
         items: list[Any] = []
         for children in chain(map(dict.values, dicts), sequences):
             items += children
         level = Level(items, set(map(type, items)))
-    raise Tangled
+    if not distinct:
+        raise Tangled
 
 
 def is_plain(value: Any) -> bool:

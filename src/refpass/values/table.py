@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from refpass.values import tagged
 
 Layout = dict[str, Any]
 _KEY = b"refpass"
+_PLACEHOLDER = "__rows__"
 
 
 @dataclass
@@ -28,6 +30,7 @@ class Encoded:
     layout: Layout = field(default_factory=dict)
     columns: dict[str, Any] = field(default_factory=dict)
     metadata: dict[bytes, bytes] = field(default_factory=dict)
+    plain: bool = False  # for outside readers: the file gets no layout
 
     def __post_init__(self) -> None:
         self.layout["fields"] = {}
@@ -37,24 +40,27 @@ class Encoded:
         self.columns[name] = data
         self.layout["fields"][name] = spec if type(label) is str and label == name else spec | {"label": label}
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         return sum(data.nbytes for data in self.columns.values())
 
     @cached_property
     def _metadata(self) -> dict[bytes, bytes]:
         with about("the labels or attrs"):
-            return self.metadata | {_KEY: tagged.dumps(self.layout, convert_models=False)}
+            return {} if self.plain else self.metadata | {_KEY: tagged.dumps(self.layout, convert_models=False)}
 
     def take(self, start: int, stop: int) -> Any:
         arrays = {name: to_array(data[start:stop]) for name, data in self.columns.items()}
         # Parquet has no row count without a column.
-        return pa.table(arrays or {"__rows__": pa.nulls(min(stop, self.rows) - start)}, metadata=self._metadata)
+        return pa.table(arrays or {_PLACEHOLDER: pa.nulls(min(stop, self.rows) - start)}, metadata=self._metadata)
 
     def describe(self) -> list[tuple[str, str]]:
         """The schema for the reference: the file's columns, with Arrow's names for their types."""
         types = ((name, to_array(data[:0]).type) for name, data in self.columns.items())
-        return [(name, str(getattr(t, "value_type", t) if pa.types.is_dictionary(t) else t).replace("large_", "")) for name, t in types]
+        return [
+            (name, str(getattr(t, "value_type", t) if pa.types.is_dictionary(t) else t).replace("large_", ""))
+            for name, t in types
+        ]
 
 
 def to_array(data: Any) -> Any:
@@ -63,8 +69,32 @@ def to_array(data: Any) -> Any:
 
 
 def layout_of(schema: Any) -> Layout:
-    layout: Layout = tagged.loads((schema.metadata or {})[_KEY])
+    text = (schema.metadata or {}).get(_KEY)
+    if text is None:
+        return {"plain": True, "fields": {name: {} for name in schema.names if name != _PLACEHOLDER}}
+    layout: Layout = tagged.loads(text)
     return layout
+
+
+def joined_schema(schemas: list[Any]) -> Any:
+    """The schema for one file of all these pieces' rows, or None if they differ in more than their row numbers."""
+    layouts = list(map(layout_of, schemas))
+    numbers = [range(*bounds) for layout in layouts if (bounds := layout.get("index", {}).get("range"))]
+    if numbers := [run for run in numbers if run]:
+        unbroken = all(run.start == before.stop for before, run in pairwise(numbers))
+        if any(run.step != 1 for run in numbers) or not (unbroken or all(run.start == 0 for run in numbers)):
+            return None
+    for layout in layouts:
+        if numbers and "range" in layout["index"]:
+            layout["index"]["range"] = [numbers[0].start, numbers[0].start + sum(map(len, numbers)), 1]
+        if layout.get("shape"):
+            layout["shape"][0] = 0
+    texts = set(map(tagged.dumps, layouts))
+    if len(texts) > 1 or not all(schema.equals(schemas[0]) for schema in schemas):
+        return None
+    return (
+        schemas[0] if layouts[0].get("plain") else schemas[0].with_metadata(schemas[0].metadata | {_KEY: texts.pop()})
+    )
 
 
 def label_of(name: str, layout: Layout) -> Any:

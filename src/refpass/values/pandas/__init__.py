@@ -5,4 +5,15 @@ from refpass.values.pandas.convert import from_arrow, from_records, reshape, to_
 from refpass.values.pandas.frames import decode, encode, take
 from refpass.values.pandas.joining import join
 
-__all__ = ["decode", "decode_cells", "encode", "from_arrow", "from_records", "join", "reshape", "take", "to_arrow", "to_records"]
+__all__ = [
+    "decode",
+    "decode_cells",
+    "encode",
+    "from_arrow",
+    "from_records",
+    "join",
+    "reshape",
+    "take",
+    "to_arrow",
+    "to_records",
+]

@@ -21,7 +21,9 @@ def encode(values: Any) -> tuple[Any, cells.Spec]:
     try:
         data, spec = _encode(values, description)
     except cells.REFUSALS as error:
-        raise LossyValue(f"Parquet cannot hold its {values.dtype} values ({error}). Convert it with .astype().") from None
+        raise LossyValue(
+            f"Parquet cannot hold its {values.dtype} values ({error}). Convert it with .astype()."
+        ) from None
     return data, spec | {"dtype": description}
 
 
@@ -47,7 +49,11 @@ def _encode(values: Any, description: list[Any]) -> tuple[Any, cells.Spec]:
         data, spec = encode(array.categories)
         entries, codes = _whole(to_array(data)), pa.array(array.codes, mask=array.codes < 0)
         # Only a dictionary of text comes back from Parquet as one, and a wide index suits every part.
-        column = entries.take(codes) if entries.type not in _TEXT else pa.DictionaryArray.from_arrays(codes.cast("int32"), entries)
+        column = (
+            entries.take(codes)
+            if entries.type not in _TEXT
+            else pa.DictionaryArray.from_arrays(codes.cast("int32"), entries)
+        )
         return column, {"entries": spec | {"dtype": None}, "coded": bool(spec.get("coded"))}
     return cells.encode(values.tolist())
 
@@ -73,7 +79,9 @@ def decode(column: Any, spec: cells.Spec) -> Any:
     if family == "numpy" and _is_native(dtype):
         return writable(column, dtype)
     if family == "zoned":
-        return pd.array(writable(column, f"datetime64[{dtype.unit}]"), copy=False).tz_localize("UTC").tz_convert(dtype.tz)
+        return (
+            pd.array(writable(column, f"datetime64[{dtype.unit}]"), copy=False).tz_localize("UTC").tz_convert(dtype.tz)
+        )
     if family == "masked":
         return to_masked(column, dtype.numpy_dtype)
     if family == "string" and "cells" not in spec:

@@ -9,7 +9,12 @@ import pyarrow as pa
 from refpass.errors import LossyValue
 from refpass.values import arrow, scalars, zones
 
-MASKED = {"b": pd.arrays.BooleanArray, "i": pd.arrays.IntegerArray, "u": pd.arrays.IntegerArray, "f": pd.arrays.FloatingArray}
+MASKED = {
+    "b": pd.arrays.BooleanArray,
+    "i": pd.arrays.IntegerArray,
+    "u": pd.arrays.IntegerArray,
+    "f": pd.arrays.FloatingArray,
+}
 
 
 def describe(dtype: Any) -> list[Any]:

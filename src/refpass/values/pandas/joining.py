@@ -28,7 +28,9 @@ def join(pieces: list[Any], kind: str) -> Any:
 def _join_frames(frames: list[Any]) -> Any:
     labels = next((frame.columns for frame in frames if frame.shape[1]), frames[0].columns)
     if all(frame.columns.equals(labels) for frame in frames):
-        if all(list(frame.dtypes) == list(frames[0].dtypes) for frame in frames) and not any(map(_is_delicate, frames[0].dtypes)):
+        if all(list(frame.dtypes) == list(frames[0].dtypes) for frame in frames) and not any(
+            map(_is_delicate, frames[0].dtypes)
+        ):
             return pd.concat([_bare(frame) for frame in frames], ignore_index=True)
         by_label = [[frame.iloc[:, n] for frame in frames] for n in range(len(labels))]
     elif all(frame.columns.is_unique for frame in frames):

@@ -1,0 +1,20 @@
+"""Bytes, verbatim."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from refpass.formats import Facts, Selection
+from refpass.formats.checksums import Sink, Source
+from refpass.values import kinds
+from refpass.values.selection import select_records
+
+
+def write(value: bytes, sink: Sink, *, exact: bool) -> Facts:
+    sink.write(value)
+    return Facts(kinds.count_rows(value), [])
+
+
+def read(source: Source, kind: str, selection: Selection, *, batched: bool) -> Iterator[Any]:
+    value = bytes(source.whole())
+    source.check_rows(kinds.count_rows(value))
+    yield select_records(value, selection.read) if selection.read.narrows else value

@@ -1,0 +1,85 @@
+"""One JSON document. A table is written as its records."""
+
+import gc
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import Any
+
+import msgspec
+
+from refpass.errors import CorruptData, LossyValue, brief
+from refpass.formats import Facts, Selection
+from refpass.formats.checksums import Sink, Source
+from refpass.values import kinds, loose, models, tagged
+from refpass.values.scalars import type_name
+from refpass.values.selection import select_records
+
+_SAMPLE = 1000
+_TYPE_NAMES = {int: "int64", float: "double", str: "string", bool: "bool", type(None): "null"}
+
+
+def write(value: Any, sink: Sink, *, exact: bool) -> Facts:
+    data, facts = serialize(value, msgspec.json.encode, exact=exact)
+    sink.write(data)
+    return facts
+
+
+def serialize(value: Any, dump: Callable[[Any], bytes], *, exact: bool) -> tuple[bytes, Facts]:
+    kind, labels = kinds.kind_of(value), []
+    if kind in kinds.TABLES:
+        value, labels = kinds.to_json_rows(value), kinds.labels_of(value)
+        kinds.restore(value[:100], kind)  # what cannot become this kind of table again must fail now
+    if exact:
+        data, has_tags = tagged.serialize(value, dump)
+    else:
+        value, has_tags = loose.loosen(value), False
+        try:
+            data = dump(value)
+        except ValueError as error:
+            raise LossyValue(f"the value has no JSON form ({type(error).__name__}). Mend its text first.") from None
+    value = models.fields(value) if models.is_model(type(value)) else value
+    return data, Facts(kinds.count_rows(value), describe(value) or [(label, "null") for label in labels], has_tags)
+
+
+def describe(value: Any) -> list[tuple[str, str]]:
+    """The keys of the first records, each with the type of its first value."""
+    found: dict[Any, type] = {}
+    for record in value[:_SAMPLE] if type(value) is list else ():
+        fields = record if isinstance(record, dict) else models.fields(record) if models.is_model(type(record)) else {}
+        for key, cell in fields.items():
+            if found.get(key) in (None, type(None)):
+                found[key] = type(cell)
+    return [(str(key), _TYPE_NAMES.get(cls) or type_name(cls)) for key, cls in found.items()]
+
+
+def read(source: Source, kind: str, selection: Selection, *, batched: bool) -> Iterator[Any]:
+    value = parse(source.whole(), msgspec.json.decode, has_tags=source.entry.get("tagged", False))
+    source.check_rows(kinds.count_rows(value))
+    yield finish(value, source, kind, selection)
+
+
+def parse(data: Any, load: Callable[[Any], Any], *, has_tags: bool) -> Any:
+    # The collector would scan the growing value again and again, and it can hold no cycle.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return tagged.decode(load(data)) if has_tags else load(data)
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+        raise CorruptData(
+            f"the file is not the JSON that its reference says ({brief(error)}). Write it again."
+        ) from None
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def finish(value: Any, source: Source, kind: str, selection: Selection) -> Any:
+    """Apply the selection, and turn records back into the kind of table that they came from."""
+    read = selection.read
+    labels = [name for name, _ in source.entry.get("schema", ())]
+    if read.narrows:
+        records, value = value, select_records(value, read)
+        met = list(dict.fromkeys(chain.from_iterable(records)))
+        selection.meet(met)
+        labels = list(met or labels) if read.columns is None else list(read.columns)
+    return kinds.restore(value, kind, labels)

@@ -1,0 +1,103 @@
+"""Writing Parquet, with encodings chosen from a sample of each column."""
+
+from collections.abc import Iterable
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from refpass.errors import LossyValue, brief
+from refpass.formats import Facts
+from refpass.formats.checksums import Sink
+from refpass.values import arrow, kinds
+from refpass.values.table import Encoded, unique_names
+
+BLOCKS_KEY = "refpass.blocks"
+_PART_BYTES = 16 * 2**20
+_CHUNK_BYTES = 128 * 2**10
+_GROUP_ROWS = 2**17
+_SAMPLE = 2048
+_CODEC = "snappy"
+
+
+def encode(value: Any, *, exact: bool) -> Encoded:
+    kind = kinds.kind_of(value)
+    module = kinds.module(kind if kind in kinds.TABLES else kinds.RECORDS)
+    if exact:
+        encoded: Encoded = module.encode(value)
+        return encoded
+    table = arrow.without_nan(module.to_arrow(value, exact=False))
+    encoded = Encoded(table.num_rows, plain=True)
+    for name, column in zip(unique_names(table.column_names), table.columns, strict=True):
+        encoded.add(name, name, arrow.encode_column(column)[0], {})
+    return encoded
+
+
+def rows_per_part(encoded: Encoded) -> int:
+    """Even parts of about 16 MB. A wide table gets larger ones, so that each column's chunk is worth its overhead."""
+    parts = -(-encoded.nbytes // max(_PART_BYTES, _CHUNK_BYTES * len(encoded.columns)))
+    return max(1, -(-encoded.rows // max(1, parts)))
+
+
+def write(value: Any, sink: Sink, *, exact: bool) -> Facts:
+    encoded = encode(value, exact=exact)
+    return write_rows(encoded, range(encoded.rows), sink)
+
+
+def write_rows(encoded: Encoded, rows: range, sink: Sink) -> Facts:
+    step = rows_per_part(encoded)
+    write_tables((encoded.take(start, min(start + step, rows.stop)) for start in rows[::step] or [0]), sink)
+    return Facts(len(rows), encoded.describe())
+
+
+def write_tables(tables: Iterable[Any], sink: Sink) -> None:
+    """Write tables of one schema, at least one, as one file."""
+    tables = iter(tables)
+    sink.start_blocks()
+    try:
+        first = next(tables)
+        with pq.ParquetWriter(sink, first.schema, **_tuning(first)) as writer:
+            for table in chain([first], tables):
+                groups = -(-table.num_rows // _GROUP_ROWS)
+                writer.write_table(table, row_group_size=-(-table.num_rows // groups) if groups else None)
+            writer.add_key_value_metadata({BLOCKS_KEY: sink.end_blocks()})
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowCapacityError) as error:
+        raise LossyValue(f"Parquet cannot hold this table ({brief(str(error), 200)}). Cast that column.") from None
+
+
+def _tuning(table: Any) -> dict[str, Any]:
+    """Building a dictionary of distinct values, or compressing random floats, takes time and saves nothing."""
+    if table.num_rows < 2 * _SAMPLE and table.nbytes < 2**20:
+        return {"compression": _CODEC}
+    dictionaries, codecs = [], {}
+    for name, column in zip(table.column_names, table.slice(table.num_rows // 3, _SAMPLE).columns, strict=True):
+        for path, leaf in _leaves(name, column.combine_chunks()):
+            if _repeats(leaf):
+                dictionaries.append(path)
+            codecs[path] = "none" if _is_noise(leaf) else _CODEC
+    return {"use_dictionary": dictionaries, "compression": codecs}
+
+
+def _leaves(path: str, array: Any) -> list[tuple[str, Any]]:
+    """The values of each Parquet column in `array`, under the path by which the writer knows it."""
+    kind = array.type
+    if pa.types.is_map(kind):
+        return _leaves(f"{path}.key_value.key", array.keys) + _leaves(f"{path}.key_value.value", array.items)
+    if pa.types.is_struct(kind):
+        members = zip(kind, array.flatten(), strict=True)
+        return [leaf for field, member in members for leaf in _leaves(f"{path}.{field.name}", member)]
+    return _leaves(f"{path}.list.element", array.flatten()) if kind.num_fields else [(path, array[:_SAMPLE])]
+
+
+def _repeats(sample: Any) -> bool:
+    if pa.types.is_dictionary(sample.type):
+        return True
+    return sample.type != pa.float16() and len(sample.unique()) <= 0.9 * len(sample)
+
+
+def _is_noise(sample: Any) -> bool:
+    if sample.type not in (pa.float32(), pa.float64()):
+        return False
+    raw = sample.drop_null().to_numpy().tobytes()
+    return len(pa.compress(raw, _CODEC)) > 0.95 * len(raw) > 0

@@ -1,0 +1,93 @@
+"""No silent nothing: what a result or an argument must be before anyone works with it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from refpass.errors import CheckFailed, ConfigError, EmptyData, brief
+from refpass.storage.store import log
+from refpass.values.selection import check_count
+
+_ON_EMPTY = ("warn", "fail", "skip", "allow")
+
+
+class Skip(Exception):
+    """The result is empty, and the task asked to be skipped then."""
+
+
+@dataclass(frozen=True)
+class Contract:
+    min_rows: int | None = None
+    on_empty: str = "warn"
+    check: Callable[[Any], Any] | None = None
+
+    def __post_init__(self) -> None:
+        check_count("min_rows", self.min_rows, least=0)
+        if self.on_empty not in _ON_EMPTY:
+            raise ConfigError(f"on_empty must be one of {', '.join(map(repr, _ON_EMPTY))}, not {brief(self.on_empty)}.")
+        if self.check is not None and not callable(self.check):
+            raise ConfigError(f"check must be a function that takes the result, not {brief(self.check)}.")
+
+    @property
+    def allows_empty(self) -> bool:
+        return self.on_empty == "allow" or self.min_rows == 0
+
+    def hold_rows(self, rows: int, subject: str, *, quiet: bool = False) -> None:
+        if not rows and self.on_empty == "skip":
+            raise Skip(f"{subject} returned no rows, and on_empty is 'skip'.")
+        if rows < (self.min_rows or 0) or (not rows and self.on_empty == "fail"):
+            rule = f"min_rows is {self.min_rows:,}" if self.min_rows else "on_empty is 'fail'"
+            raise EmptyData(
+                f"it returned {rows_text(rows)}, and {rule}, so nothing was passed on. "
+                "Look at this task's input and filters to see where the rows went."
+            )
+        if not rows and not self.allows_empty and not quiet:
+            log.warning("%s returned no rows. Set on_empty to 'fail', 'skip' or 'allow' to decide.", subject)
+
+    def hold_check(self, value: Any) -> None:
+        if self.check is None:
+            return
+        name = getattr(self.check, "__name__", type(self.check).__name__)
+        advice = "Nothing was passed on. Mend the data, or the check."
+        try:
+            verdict = self.check(value)
+        except Exception as error:
+            raise CheckFailed(f"the check {name} raised {type(error).__name__}: {error}\n{advice}") from error
+        if verdict is not value and _is_false(verdict):
+            raise CheckFailed(f"the check {name} returned False. {advice}")
+
+    def hold_stream(
+        self, batches: Iterator[Any], rows_of: Callable[[Any], int], value_of: Callable[[Any], Any], subject: str
+    ) -> Iterator[Any]:
+        """The same batches. An error after the last one still comes before anything is published."""
+        rows = 0
+        for batch in batches:
+            if self.check and rows_of(batch):
+                self.hold_check(value_of(batch))
+            rows += rows_of(batch)
+            yield batch
+            del batch
+        self.hold_rows(rows, subject)
+
+
+def _is_false(verdict: Any) -> bool:
+    """False, also as NumPy's scalar, or anywhere in a column of truths such as `df.amount > 0`."""
+    if str(getattr(verdict, "dtype", "")).lower() in ("bool", "boolean", "bool[pyarrow]"):
+        return not verdict.all()
+    return verdict is False
+
+
+def hold_received(rows: int, min_rows: int | None, subject: str, *, quiet: bool) -> None:
+    if rows < (min_rows or 0):
+        raise EmptyData(
+            f"it has {rows_text(rows)}, and min_rows is {min_rows:,}. "
+            "Look at the producing task, and at this argument's filters, to see where the rows went."
+        )
+    if not rows and min_rows is None and not quiet:
+        log.warning(
+            "%s has no rows. Set refpass.Read(min_rows=...) to 1 to fail, or to 0 to allow it.", subject or "The value"
+        )
+
+
+def rows_text(rows: int) -> str:
+    return {0: "no rows", 1: "1 row"}.get(rows, f"{rows:,} rows")

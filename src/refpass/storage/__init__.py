@@ -1,0 +1,1 @@
+"""URIs, names, and atomic, verified reads and writes over fsspec."""

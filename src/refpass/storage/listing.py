@@ -1,0 +1,62 @@
+"""Listings a page at a time. fsspec's `find` holds every object in memory before it returns the first."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from refpass.storage.store import Entry
+from refpass.storage.uri import bucket_and_key, join
+
+
+def pages(fs: Any, scheme: str, prefix: str) -> Iterator[list[Entry]]:
+    return _PAGERS.get(scheme, _find)(fs, join(prefix, ""))
+
+
+def _s3(fs: Any, folder: str) -> Iterator[list[Entry]]:
+    bucket, key = bucket_and_key(folder)
+    marker: dict[str, str] = {}
+    while True:
+        page = fs.call_s3("list_objects_v2", Bucket=bucket, Prefix=key, **marker, **fs.req_kw)
+        yield [
+            Entry(folder + item["Key"][len(key) :], item["Size"], _seconds(item["LastModified"]))
+            for item in page.get("Contents", ())
+        ]
+        if not page.get("IsTruncated"):
+            return
+        marker = {"ContinuationToken": page["NextContinuationToken"]}
+
+
+def _gcs(fs: Any, folder: str) -> Iterator[list[Entry]]:
+    bucket, key = bucket_and_key(folder)
+    marker = None
+    while True:
+        page = fs.call("GET", "b/{}/o", bucket, prefix=key or None, pageToken=marker, json_out=True)
+        yield [
+            Entry(folder + item["name"][len(key) :], int(item["size"]), _seconds(item["updated"]))
+            for item in page.get("items", ())
+        ]
+        if not (marker := page.get("nextPageToken")):
+            return
+
+
+def _find(fs: Any, folder: str) -> Iterator[list[Entry]]:
+    root = join(fs._strip_protocol(folder), "")
+    fs.invalidate_cache()
+    yield [
+        Entry(folder + path[len(root) :], info["size"], _seconds(_modified(fs, path, info)))
+        for path, info in fs.find(folder, detail=True).items()
+        if path.startswith(root) and info["type"] == "file"
+    ]
+
+
+def _modified(fs: Any, path: str, info: dict[str, Any]) -> Any:
+    return next((info[key] for key in ("last_modified", "mtime") if info.get(key)), None) or fs.modified(path)
+
+
+def _seconds(moment: Any) -> float:
+    if isinstance(moment, str):
+        moment = datetime.fromisoformat(moment[:19] + "+00:00")
+    return moment.timestamp() if isinstance(moment, datetime) else float(moment)
+
+
+_PAGERS = {"s3": _s3, "s3a": _s3, "gs": _gcs, "gcs": _gcs}

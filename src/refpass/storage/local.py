@@ -1,0 +1,121 @@
+"""A local or mounted disk. Writes go to a temporary file, which is synced and then renamed."""
+
+import errno
+import os
+import socket
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from refpass.errors import MissingData, StorageError
+from refpass.storage import layout
+from refpass.storage.store import Entry, Progress, usable_cpus
+
+_MAX_WORKERS = 8
+_REMEDIES = {
+    errno.ENOSPC: "Free some space, for example with `refpass prune`, or use another disk.",
+    errno.EDQUOT: "Free some space, for example with `refpass prune`, or raise the quota.",
+    errno.EACCES: "Give the user that runs the task permission, or use another folder.",
+    errno.EROFS: "Mount the disk for writing, or use another folder.",
+}
+
+
+class LocalStore:
+    conn_id: str | None = None
+
+    def __init__(self) -> None:
+        # One more than the CPUs, since each thread also waits for its fsync.
+        self.workers = min(usable_cpus() + 1, _MAX_WORKERS)
+        self._read, self._written = Progress("Read"), Progress("Wrote")
+
+    def read(self, uri: str, start: int, stop: int) -> bytes:
+        stop = min(stop, self.size(uri))
+        with _explained("read", uri), open(uri, "rb") as file:
+            file.seek(min(start, stop))
+            data = file.read(max(stop - start, 0))
+        self._read.add(len(data), uri)
+        return data
+
+    def size(self, uri: str) -> int:
+        with _explained("read", uri):
+            status = os.stat(uri)
+        if not stat.S_ISREG(status.st_mode):  # a pipe or a device would never end
+            raise MissingData(f"{uri} is not a file.")
+        return status.st_size
+
+    @contextmanager
+    def writer(self, uri: str) -> Iterator[Callable[[Any], None]]:
+        temporary = layout.temporary(uri)
+
+        def write(data: Any) -> None:
+            with _explained("write", uri):
+                self._written.add(file.write(data), uri)
+
+        with _explained("write", uri):
+            file = _create(temporary)
+        try:
+            yield write
+            with _explained("write", uri):
+                file.flush()
+                os.fsync(file.fileno())
+                file.close()
+                os.replace(temporary, uri)
+        except BaseException:
+            with suppress(OSError):
+                file.close()
+            with suppress(OSError):
+                os.unlink(temporary)
+            raise
+
+    def delete(self, uri: str) -> None:
+        with _explained("delete", uri), suppress(FileNotFoundError):
+            os.unlink(uri)
+        if name := layout.recognize(uri):
+            _remove_empty_folders(uri, name)
+
+    def list(self, prefix: str) -> Iterator[Entry]:
+        """Symbolic links are left out, so that nothing behind one is ever deleted."""
+        with _explained("list", prefix), suppress(FileNotFoundError), os.scandir(prefix) as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    yield from self.list(entry.path)
+                elif entry.is_file(follow_symlinks=False):
+                    with suppress(FileNotFoundError):
+                        status = entry.stat()
+                        yield Entry(entry.path, status.st_size, status.st_mtime)
+
+
+def _create(path: str) -> Any:
+    for attempts_left in (2, 1, 0):  # a cleanup may remove the folder while it is still empty
+        try:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            return open(path, "xb")
+        except FileNotFoundError:
+            if not attempts_left:
+                raise
+
+
+def _remove_empty_folders(uri: str, name: layout.Name) -> None:
+    """Those of the parts, the task and the run, which refpass made."""
+    folders = [name.stem] if uri.startswith(name.stem + "/") else []
+    if name.owner.task and not name.temporary:
+        task = os.path.dirname(name.stem)
+        folders += [task, os.path.dirname(task)]
+    with suppress(OSError):
+        for folder in folders:
+            os.rmdir(folder)
+
+
+@contextmanager
+def _explained(verb: str, path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if verb == "read" and error.errno in (errno.ENOENT, errno.ENOTDIR):
+            raise MissingData(
+                f"{path} does not exist on {socket.gethostname()}. If it was written on another machine, the folder "
+                "is not shared: set [refpass] base_uri to a bucket or a shared mount."
+            ) from None
+        remedy = _REMEDIES.get(error.errno or 0, "Check the path and the disk.")
+        raise StorageError(f"cannot {verb} {path}: {error.strerror or error}. {remedy}") from None

@@ -1,0 +1,143 @@
+"""Any fsspec file system. Only the `*_file` calls are used, since the others expand patterns in a path."""
+
+import os
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from fsspec.callbacks import Callback
+
+from refpass.errors import MissingData, RefpassError, StorageError, spooling
+from refpass.storage import layout, listing
+from refpass.storage.store import Entry, Progress, secrets_in, usable_cpus
+from refpass.storage.uri import redact
+
+_IN_MEMORY = 32 * 2**20
+_MAX_WORKERS = 16
+# These show an object only once its upload is complete. Elsewhere, a rename does that.
+_ATOMIC = {"s3", "s3a", "gs", "gcs", "abfs", "abfss", "az", "memory"}
+_DENIALS = ("forbidden", "denied", "authoriz", "authentic", "credentials", "401", "403")
+
+
+class RemoteStore:
+    def __init__(self, fs: Any, scheme: str, timeout: float, conn_id: str | None = None) -> None:
+        self.conn_id, self.workers = conn_id, min(2 * usable_cpus(), _MAX_WORKERS)
+        self._fs, self._scheme, self._timeout = fs, scheme, timeout
+        self._read, self._written = Progress("Read"), Progress("Wrote")
+
+    def read(self, uri: str, start: int, stop: int) -> Any:
+        # With a range, s3fs sends no HEAD first, and retries a body that is cut short.
+        data = self._call("read", uri, lambda _: self._fs.cat_file(uri, start=start, end=stop))
+        self._read.add(len(data), uri)
+        return data
+
+    def size(self, uri: str) -> int:
+        info = self._call("read", uri, lambda _: self._fs.info(uri))
+        if info["type"] == "directory":
+            raise MissingData(f"{uri} does not exist.")
+        return int(info["size"])
+
+    @contextmanager
+    def writer(self, uri: str) -> Iterator[Callable[[Any], None]]:
+        """The bytes are collected first, because an open fsspec file commits what it has when an error closes it."""
+        held = bytearray()
+        with ExitStack() as stack:
+            spool: list[Any] = []
+
+            def write(data: Any) -> None:
+                if not spool and len(held) + len(data) <= _IN_MEMORY:
+                    held.extend(data)
+                    return
+                with spooling():
+                    if not spool:
+                        spool.append(stack.enter_context(tempfile.NamedTemporaryFile(prefix="refpass-")))
+                        spool[0].write(held)
+                        held.clear()
+                    spool[0].write(data)
+                    spool[0].flush()
+
+            yield write
+            self._call("write", uri, lambda alive: self._upload(uri, spool[0].name if spool else bytes(held), alive))
+
+    def _upload(self, uri: str, content: str | bytes, alive: Callable[[], None]) -> None:
+        target = uri if self._scheme in _ATOMIC else layout.temporary(uri)
+        if target != uri:
+            self._fs.makedirs(uri.rpartition("/")[0], exist_ok=True)
+        if isinstance(content, bytes):
+            self._fs.pipe_file(target, content)
+            self._written.add(len(content), uri)
+        else:
+            sent = 0
+
+            def advanced(size: Any, value: int, **_: Any) -> None:
+                nonlocal sent
+                alive()
+                self._written.add(value - sent, uri)
+                sent = value
+
+            self._fs.put_file(
+                content, target, callback=Callback(hooks={"refpass": advanced}), **self._upload_options(content)
+            )
+        if target != uri:
+            self._fs.mv(target, uri)
+
+    def _upload_options(self, file: str) -> dict[str, int]:
+        """s3fs would hold ten chunks of 50 MiB. S3 takes at most 10,000 of them."""
+        if self._scheme not in ("s3", "s3a"):
+            return {}
+        return {"chunksize": max(_IN_MEMORY // 2, os.path.getsize(file) // 9000), "max_concurrency": 4}
+
+    def delete(self, uri: str) -> None:
+        with suppress(MissingData):
+            self._call("delete", uri, lambda _: self._fs.rm_file(uri))
+
+    def list(self, prefix: str) -> Iterator[Entry]:
+        pages = listing.pages(self._fs, self._scheme, prefix)
+        while (page := self._call("list", prefix, lambda _: next(pages, None))) is not None:
+            yield from page
+
+    def _call(self, verb: str, uri: str, request: Callable[[Callable[[], None]], Any]) -> Any:
+        """Run a request on a thread that can be abandoned, since no setting makes every store give up in time."""
+        outcome: Future[Any] = Future()
+        deadline = 0.0
+
+        def alive() -> None:
+            nonlocal deadline
+            deadline = time.monotonic() + self._timeout
+
+        def run() -> None:
+            try:
+                outcome.set_result(request(alive))
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        alive()
+        threading.Thread(target=run, name="refpass-request", daemon=True).start()
+        while not wait([outcome], deadline - time.monotonic()).done:
+            if time.monotonic() >= deadline:
+                raise StorageError(
+                    f"cannot {verb} {uri}: no progress for {self._timeout:g} seconds. "
+                    "Check that the store is up and reachable, or raise [refpass] timeout."
+                ) from TimeoutError()
+        if (error := outcome.exception()) is not None:
+            raise self._explain(verb, uri, error) from None
+        return outcome.result()
+
+    def _explain(self, verb: str, uri: str, error: BaseException) -> RefpassError:
+        """The store's own error is not chained, since its text may hold a secret."""
+        cause = redact(f"{type(error).__name__}: {error}", secrets_in(self._fs.storage_options))
+        cause = " ".join(cause.split())[:400].rstrip(".")
+        if isinstance(error, FileNotFoundError) or "NotFound" in cause:
+            if verb in ("read", "delete"):
+                return MissingData(f"{uri} does not exist.")
+            return StorageError(f"cannot {verb} {uri}: the bucket does not exist. Create it, or mend the URI.")
+        if isinstance(error, PermissionError) or any(word in cause.replace(uri, "").lower() for word in _DENIALS):
+            who = f"the connection {self.conn_id!r}" if self.conn_id else "this machine"
+            return StorageError(
+                f"no permission to {verb} {uri} ({cause}). Check the credentials of {who}, and their rights."
+            )
+        return StorageError(f"cannot {verb} {uri} ({cause}). Check that the store is up and reachable, and try again.")

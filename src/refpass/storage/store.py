@@ -1,0 +1,76 @@
+"""What the layers above need from a store, and what stores have in common."""
+
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol
+
+_LOG_SECONDS = 15
+log = logging.getLogger("refpass")
+
+
+class Entry(NamedTuple):
+    uri: str
+    size: int
+    modified: float
+
+
+class Store(Protocol):
+    """Each method raises MissingData or StorageError, and nothing else."""
+
+    conn_id: str | None
+    workers: int
+
+    def read(self, uri: str, start: int, stop: int) -> Any:
+        """These bytes, or fewer if the object ends before `stop`."""
+
+    def size(self, uri: str) -> int: ...
+
+    def writer(self, uri: str) -> AbstractContextManager[Callable[[Any], Any]]:
+        """A function that takes bytes. The object appears whole when the block ends without an error, or not at all."""
+
+    def delete(self, uri: str) -> None:
+        """Delete one object. One that is gone already is no error."""
+
+    def list(self, prefix: str) -> Iterator[Entry]:
+        """Every object below a folder, as the listing arrives."""
+
+
+class Progress:
+    """Logs now and then how far a long transfer is."""
+
+    def __init__(self, verb: str) -> None:
+        self._verb, self._bytes, self._logged = verb, 0, 0.0
+
+    def add(self, count: int, uri: str) -> None:
+        now = time.monotonic()
+        self._bytes += count
+        self._logged = self._logged or now
+        if now - self._logged >= _LOG_SECONDS:
+            self._logged = now
+            log.info("%s %s MB so far, now at %s", self._verb, f"{self._bytes / 1e6:,.0f}", uri)
+
+
+def usable_cpus() -> int:
+    """The CPUs that this process may use: its affinity, and its container's quota."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    try:
+        with open("/sys/fs/cgroup/cpu.max") as file:
+            quota, period = map(int, file.read().split())
+    except (OSError, ValueError):  # no cgroup, or no quota
+        return count
+    return max(1, min(count, -(-quota // period)))
+
+
+def secrets_in(options: Any) -> list[str]:
+    """Every text in a store's options that may be a credential, longest first."""
+    if not isinstance(options, Mapping):
+        return []
+    found = [secret for value in options.values() for secret in secrets_in(value)]
+    words = ("key", "secret", "token", "pass", "credential", "connection_string")
+    found += [
+        v for k, v in options.items() if isinstance(v, str) and len(v) > 4 and any(w in str(k).lower() for w in words)
+    ]
+    return sorted(found, key=len, reverse=True)

@@ -1,0 +1,101 @@
+"""URIs as literal places. fsspec reads meanings into `::`, `?`, `#` and typos, so those stop here."""
+
+import os
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from refpass.errors import ConfigError, brief
+
+_REMOTE = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://([^/]*)(.*)", re.DOTALL)
+_TYPO = re.compile(r"(?i)(s3a?|gc?s|abfss?|az|file|memory|https?|s?ftp|hdfs)(:|//)|\w+::\w+://|\s+\w+://")
+_SUFFIX = re.compile(r"[^/](\.[A-Za-z][A-Za-z0-9]{0,9})$")
+# In abfs://container@account, what precedes the @ is no connection.
+_TAKES_CONNECTION = {"s3", "s3a", "gs", "gcs"}
+_SEGMENT_BYTES = 255
+
+
+class Place(NamedTuple):
+    """A URI in its one plain spelling: an absolute path, or `scheme://host/path` with no connection in it."""
+
+    uri: str
+    scheme: str
+    conn_id: str | None = None
+
+
+def parse(given: Any) -> Place:
+    text = str(given) if isinstance(given, os.PathLike) or hasattr(given, "protocol") else given
+    if not isinstance(text, str) or not text.strip():
+        raise ConfigError(f"the URI must be text, such as 's3://bucket/prefix/', not {redact(brief(given))}.")
+    if re.search(r"[\0-\x1f\ud800-\udfff]", text):
+        raise _refusal(text, "it has a control character. Remove it")
+    if any(len(segment.encode()) > _SEGMENT_BYTES for segment in text.split("/")):
+        raise _refusal(text, f"a name in it is longer than {_SEGMENT_BYTES} bytes. Shorten it")
+    if match := _REMOTE.fullmatch(text):
+        scheme, host, path = match[1].lower(), match[2], match[3]
+        if scheme not in ("file", "local"):
+            return _parse_remote(text, scheme, host, path)
+        if host not in ("", "localhost") or not path:
+            raise _refusal(text, "file:// needs an absolute path. Write file:///path, with three slashes")
+        text = path
+    elif _TYPO.match(text):
+        raise _refusal(text, "it is neither scheme://host/path nor a plain path. Mend the scheme")
+    return Place("/" + os.path.abspath(os.path.expanduser(text)).lstrip("/"), "file")
+
+
+def _parse_remote(text: str, scheme: str, host: str, path: str) -> Place:
+    user, _, bare = host.rpartition("@")
+    if ":" in user or re.match(r"[^/@]*:[^@]*@", host + path) and not re.search(r":\d+$", host):
+        raise _refusal(text, "it holds credentials. Move them to a connection, or to storage_options")
+    if re.search(r"[?#]|::", host + path):
+        raise _refusal(text, "stores read their own meaning into '?', '#' and '::'. Remove them")
+    conn_id, host = (user or None, bare) if scheme in _TAKES_CONNECTION else (None, host)
+    segments = [segment for segment in path.split("/") if segment not in ("", ".")]
+    if ".." in segments:
+        raise _refusal(text, "it has '..' in it. Write the path out")
+    if not host and scheme != "memory" and (scheme in _TAKES_CONNECTION or not segments):
+        raise _refusal(text, f"it names no bucket. Write {scheme}://bucket/path")
+    head = [host] if host or scheme != "memory" else []
+    return Place(f"{scheme}://{'/'.join([*head, *segments])}", scheme, conn_id)
+
+
+def _refusal(text: str, reason: str) -> ConfigError:
+    return ConfigError(f"the URI {brief(redact(text), 300)} cannot be used: {reason}.")
+
+
+def suffix(given: Any) -> str:
+    """The file suffix that makes a URI an exact place, or nothing for a prefix."""
+    place = parse(given)
+    match = _SUFFIX.search(place.uri.split("://", 1)[-1].partition("/")[2])
+    if not match or str(given).endswith("/"):
+        return ""
+    return "" if place.scheme == "file" and os.path.isdir(place.uri) else match[1].lower()
+
+
+def join(prefix: str, *names: str) -> str:
+    return prefix + ("" if prefix.endswith("/") else "/") + "/".join(names)
+
+
+def is_below(uri: str, prefixes: Iterable[str]) -> bool:
+    """Whether a URI lies inside one of these folders. A symbolic link counts as where it leads."""
+    return any(_real(uri).startswith(join(_real(prefix), "")) or uri == prefix for prefix in prefixes)
+
+
+def _real(uri: str) -> str:
+    return os.path.realpath(uri) if uri.startswith("/") else uri
+
+
+def bucket_and_key(uri: str) -> tuple[str, str]:
+    if uri.startswith("/"):
+        raise ConfigError(f"{uri} is on a local disk, which has no bucket or key. Use ['path'], or an object store.")
+    host, _, key = uri.partition("://")[2].partition("/")
+    return host.partition("@")[0], key
+
+
+def redact(text: str, secrets: Iterable[str] = ()) -> str:
+    """Text that is fit for a log: without these secrets, passwords in URIs, query strings or signatures."""
+    for secret in secrets:
+        text = text.replace(secret, "***")
+    text = re.sub(r"(:/+)[^\s/@]*:\S*@", r"\1***@", text)
+    text = re.sub(r"(:/\S*?\?)[^\s'\"]+", r"\1***", text)
+    return re.sub(r"(?i)\b(sig|signature|accountkey|password|token)=[^\s&;'\"]+", r"\1=***", text)

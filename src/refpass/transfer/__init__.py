@@ -1,0 +1,1 @@
+"""One value to storage and back: whole, in parts, or streamed."""

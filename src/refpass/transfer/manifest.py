@@ -1,0 +1,73 @@
+"""A value in parts: a folder of data files, and beside it the manifest that lists them."""
+
+from typing import Any
+
+import msgspec
+
+from refpass import reference
+from refpass.errors import ConfigError, CorruptData
+from refpass.reference import Ref
+from refpass.storage import layout
+from refpass.storage.objects import StoredFile
+from refpass.storage.store import Store
+from refpass.transfer.destination import Destination
+
+Part = dict[str, Any]
+_REQUIRED = ("name", "size", "checksum", "row_count")
+
+
+def check_count(parts: int) -> None:
+    if parts > reference.MAX_PARTS:
+        raise ConfigError(f"a value can have at most {reference.MAX_PARTS:,} parts. Yield fewer, larger batches.")
+
+
+def write(destination: Destination, folder: str, parts: list[Part], *, split: bool) -> dict[str, Any]:
+    """Publish the parts, and return their fields for the reference. `split` says that they were cut from one table."""
+    text = msgspec.json.encode({"refpass": reference.VERSION, "split": split, "parts": parts})
+    _, entry = destination.put(folder + layout.MANIFEST, lambda sink: sink.write(text))
+    return {
+        "path": folder,
+        "row_count": sum(part["row_count"] for part in parts),
+        "size": sum(part["size"] for part in parts),
+        "checksum": entry["checksum"],
+        "parts": len(parts),
+        "manifest_size": entry["size"],
+    }
+
+
+def files(ref: Ref, uri: str, store: Store) -> tuple[list[StoredFile], bool]:
+    """The files of a value in order, and whether each is a piece of its own, as those of a stream are."""
+    producer = ref.get("task")
+    if "parts" not in ref:
+        return [
+            StoredFile(store, uri, {k: v for k, v in ref.items() if k not in ("name", "first_row")}, producer)
+        ], False
+    entry = {"size": ref["manifest_size"], "checksum": ref["checksum"]}
+    parts, split = parse(StoredFile(store, uri + layout.MANIFEST, entry, producer).whole(), ref)
+    found, first_row = [], 0
+    for part in parts:
+        found.append(StoredFile(store, f"{uri}/{part['name']}", part | {"first_row": first_row}, producer))
+        first_row += part["row_count"] if split else 0
+    return found, not split
+
+
+def parse(text: bytes, ref: Ref) -> tuple[list[Part], bool]:
+    what = f"the manifest of {ref['path']}"
+    try:
+        manifest = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+        reference.check_version(msgspec.json.decode(manifest["refpass"][:64]), what)
+        split = msgspec.json.decode(manifest["split"], type=bool)
+        # Counted before they are decoded, since a tiny entry takes far more memory than its text.
+        listed = msgspec.json.decode(manifest["parts"], type=list[msgspec.Raw])
+        parts = list(map(msgspec.json.decode, listed)) if len(listed) == ref["parts"] else []
+    except (KeyError, ValueError, RecursionError, msgspec.DecodeError):
+        parts = []
+    for part in parts:
+        reference.check_fields(part, _REQUIRED, what)
+    totals = [sum(part[name] for part in parts) for name in ("size", "row_count")]
+    if not parts or totals != [ref["size"], ref["row_count"]] or len({part["name"] for part in parts}) < len(parts):
+        raise CorruptData(
+            f"{what} does not list the parts, bytes and rows that its reference says. "
+            "Clear the producing task to write it again."
+        )
+    return parts, split
