@@ -7,14 +7,13 @@ from os import PathLike
 from typing import Any
 
 from refpass import formats, reference
-from refpass.errors import LossyValue
-from refpass.handoff import locating, results, shaping, wants
+from refpass.handoff import locating, results, wants
 from refpass.handoff.arguments import Receiver
 from refpass.reference import Ref
 from refpass.storage import layout, opening
 from refpass.storage import uri as uris
 from refpass.storage.store import Store
-from refpass.transfer import batches, streaming, writing
+from refpass.transfer import batches, streaming
 from refpass.transfer.destination import Destination, Manner
 from refpass.values import hints, kinds
 
@@ -39,19 +38,7 @@ def save(
     with destination.undone_on_error():
         if isinstance(value, Iterator):
             return streaming.write(batches.batches(value, exact=exact), destination, manner)
-        return _save_whole(kinds.settled(value), destination, manner)
-
-
-def _save_whole(value: Any, destination: Destination, manner: Manner) -> Ref:
-    """Tables in a container are looked for only when it is refused without them, which spares records a pass."""
-    if manner.exact or not shaping.holds_tables(value):
-        try:
-            return writing.write(value, destination, manner, destination.uri)
-        except LossyValue:
-            if not shaping.holds_tables(value):
-                raise
-    ref: Ref = results.store(shaping.shape_as_one(value), destination, manner)
-    return ref
+        return results.store_as_one(kinds.settled(value), destination, manner)
 
 
 def load(

@@ -36,6 +36,7 @@ class Ref(_Core, total=False):
     tagged: bool
     nested: bool
     may_be_empty: bool
+    serde: bool
     parts: int
     manifest_size: int
 
@@ -76,6 +77,7 @@ _VALID: dict[str, Callable[[Any], bool]] = {
     "footer": _text(r"[0-9]{1,16}:[0-9a-f]{16}"),
     "tagged": _flag,
     "nested": _flag,
+    "serde": _flag,
     "may_be_empty": _flag,
     "parts": _count(MAX_PARTS),
     "manifest_size": _count(MAX_MANIFEST_BYTES),

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 from refpass.errors import ConfigError, brief
 from refpass.reference import unknown
-from refpass.values import kinds
 from refpass.values.selection import EVERYTHING, Read, check_labels
 
 EXTENSIONS = {"parquet": ".parquet", "json": ".json", "jsonl": ".jsonl", "bytes": ".bin"}
@@ -66,6 +65,8 @@ def agree(format: str | None, suffix: str) -> str | None:
 
 
 def choose(kind: str, format: str | None, suffix: str) -> str:
+    from refpass.values import kinds  # not needed to parse a DAG
+
     chosen = agree(format, suffix)
     if kind == "bytes" and not format:
         return "bytes"

@@ -5,6 +5,7 @@ from threading import Lock
 from typing import Any
 
 from refpass import reference
+from refpass.reference import Ref
 from refpass.storage import uri
 from refpass.storage.opening import Opener
 from refpass.storage.store import Store
@@ -27,13 +28,13 @@ def shared(opener: Opener) -> Opener:
     return open_once
 
 
-def locator(opener: Opener, permit: Callable[[Place], None] = lambda place: None) -> Callable[[Any], Stored]:
+def locator(opener: Opener, permit: Callable[[Ref, Place], None] = lambda ref, place: None) -> Callable[[Any], Stored]:
     """`permit` raises for a place that may not be read."""
 
     def locate(value: Any) -> Stored:
         ref = reference.validate(value)
         place = uri.parse(ref["path"])
-        permit(place)
+        permit(ref, place)
         return Stored(ref, place.uri, opener(place._replace(conn_id=ref.get("conn_id", place.conn_id))))
 
     return locate

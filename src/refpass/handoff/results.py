@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from refpass.errors import ConfigError, EmptyData
+from refpass.errors import ConfigError, EmptyData, LossyValue
 from refpass.handoff import shaping
 from refpass.handoff.contracts import Contract, rows_text
 from refpass.handoff.shaping import Slot
@@ -26,6 +26,7 @@ class Demand:
     empty_inline: bool = False
     mapped_over: bool = False
     as_kwargs: bool = False
+    transformed: bool = False
     map_limit: int | None = None
     # Raises if a consumer cannot take the shaped result.
     approve: Callable[[Any], None] = lambda shaped: None
@@ -75,7 +76,9 @@ class Publisher:
             starts = range(0, rows or 1, self.chunk_rows)
             return [_chunk(kinds.take(value, start, min(start + self.chunk_rows, rows))) for start in starts]
         if self.demand.mapped_over:
-            shaped = shaping.shape_for_mapping(value, as_kwargs=self.demand.as_kwargs)
+            shaped = shaping.shape_for_mapping(
+                value, as_kwargs=self.demand.as_kwargs, transformed=self.demand.transformed
+            )
             self._hold_map_limit(len(shaped), 1)
             return shaped
         return shaping.shape(value, store=self.demand.stored, empty_inline=self.demand.empty_inline)
@@ -165,6 +168,18 @@ def store(shaped: Any, destination: Destination, manner: Manner) -> Any:
     written.update(zip(flat, threads.each(write, flat, destination.store.workers), strict=True))
     written.update((slot, write(slot)) for slot in slots if slot.nested)
     return shaping.fill(shaped, written.__getitem__)
+
+
+def store_as_one(value: Any, destination: Destination, manner: Manner) -> Ref:
+    """Any value under one reference. Tables inside it are looked for only on a refusal, which spares records a pass."""
+    if manner.exact or not shaping.holds_tables(value):
+        try:
+            return writing.write(value, destination, manner, destination.uri)
+        except LossyValue:
+            if not shaping.holds_tables(value):
+                raise
+    ref: Ref = store(shaping.shape_as_one(value), destination, manner)
+    return ref
 
 
 def summary(refs: list[Any], started: float) -> str:

@@ -1,6 +1,7 @@
 """Which parts of a result are stored, and what goes through XCom around them. Nothing is written here."""
 
 import json
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import repeat
@@ -100,7 +101,7 @@ def _survives(shaped: Any, depth: int) -> bool:
     return len(rest) <= xcom.INLINE_BYTES + 100 * len(spots)
 
 
-def shape_for_mapping(value: Any, *, as_kwargs: bool) -> Any:
+def shape_for_mapping(value: Any, *, as_kwargs: bool, transformed: bool) -> Any:
     """Each element travels as itself or has a slot of its own, so that an instance reads only its own."""
     if type(value) not in (list, tuple, dict) or is_ref(value):
         raise ConfigError(
@@ -113,6 +114,13 @@ def shape_for_mapping(value: Any, *, as_kwargs: bool) -> Any:
     def element(item: Any, *, rendered: bool = False) -> Any:
         if xcom.travels(item, rendered=rendered) or is_ref(item):
             return item
+        if transformed and kinds.kind_of(item) not in kinds.TABLES:
+            if xcom.travels(item, limit=sys.maxsize):
+                return item
+            raise LossyValue(
+                "`.map()` sees the elements as they are in XCom, which would change one of them. "
+                "Do that step in this task, or in the consumer."
+            )
         shaped = shape(item, store=True)
         shaped = Slot(shaped, nested=True) if type(shaped) is tuple else shaped
         for slot in slots(shaped):
@@ -122,7 +130,7 @@ def shape_for_mapping(value: Any, *, as_kwargs: bool) -> Any:
     def arguments(item: Any) -> Any:
         return rebuilt(item, lambda member: element(member, rendered=True)) if type(item) is dict else element(item)
 
-    return rebuilt(value, arguments if as_kwargs else element)
+    return rebuilt(value, arguments if as_kwargs and not transformed else element)
 
 
 def _find(shaped: Any) -> Iterator[Any]:

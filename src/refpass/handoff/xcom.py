@@ -5,6 +5,8 @@ import re
 from math import copysign
 from typing import Any
 
+from refpass.values import kinds
+
 INLINE_BYTES = 2048
 _RESERVED = frozenset(
     {
@@ -25,9 +27,9 @@ _JINJA = re.compile(r"\{[{%#]")
 _MAX_DEPTH = 20
 
 
-def travels(value: Any, *, rendered: bool = False) -> bool:
+def travels(value: Any, *, rendered: bool = False, limit: int = INLINE_BYTES) -> bool:
     """`rendered` says that Airflow will render Jinja in it on the way."""
-    pending, room = [(value, 0)], INLINE_BYTES
+    pending, room = [(value, 0)], limit
     while pending:
         item, depth = pending.pop()
         room -= len(item) if type(item) in (dict, list, str) else 1
@@ -39,7 +41,26 @@ def travels(value: Any, *, rendered: bool = False) -> bool:
             pending += ((member, depth + 1) for member in item)
         elif not _is_safe(item) or (rendered and type(item) is str and _JINJA.search(item)):
             return False
-    return len(json.dumps(value)) <= INLINE_BYTES
+    return len(json.dumps(value)) <= limit
+
+
+def surely_exceeds(value: Any, limit: int) -> bool:
+    """Whether a value is larger than `limit` bytes, judged without serializing it or looking at much of it."""
+    pending = [value]
+    while pending and limit >= 0:
+        item = pending.pop()
+        if type(item) in (dict, list, tuple, str, bytes):
+            limit -= len(item)
+            if limit >= 0 and type(item) not in (str, bytes):
+                pending += [*item, *item.values()] if type(item) is dict else item
+        elif kinds.kind_of(item) in kinds.TABLES:
+            limit -= kinds.count_rows(item) * max(1, len(kinds.labels_of(item)))
+    return limit < 0
+
+
+def is_airflows_own(key: str) -> bool:
+    """The scheduler and the API server read these straight from the database."""
+    return key in ("skipmixin_key", "past_depends_met") or key.startswith("_link_")
 
 
 def is_safe_key(key: Any) -> bool:

@@ -8,7 +8,8 @@ A token ends in a check of itself and its folders, so neither a user's file nor 
 
 import re
 import secrets
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from xxhash import xxh3_64_hexdigest
@@ -83,6 +84,10 @@ def temporary(uri: str) -> str:
     """A hidden name in the same folder, from which a rename is atomic."""
     folder, _, name = uri.rpartition("/")
     return f"{folder}/.{name if re.fullmatch(_PART, name) else 'refpass'}.{_token(Owner())}.tmp"
+
+
+def of_reference(ref: Mapping[str, Any]) -> Name | None:
+    return recognize(f"{ref.get('path')}{MANIFEST if 'parts' in ref else ''}")
 
 
 def recognize(uri: str) -> Name | None:

@@ -45,7 +45,7 @@ def parse(given: Any) -> Place:
 
 def _parse_remote(text: str, scheme: str, host: str, path: str) -> Place:
     user, _, bare = host.rpartition("@")
-    if ":" in user or re.match(r"[^/@]*:[^@]*@", host + path) and not re.search(r":\d+$", host):
+    if ":" in user or (re.match(r"[^/@]*:[^@]*@", host + path) and not re.search(r":\d+$", host)):
         raise _refusal(text, "it holds credentials. Move them to a connection, or to storage_options")
     if re.search(r"[?#]|::", host + path):
         raise _refusal(text, "stores read their own meaning into '?', '#' and '::'. Remove them")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import reduce
+from itertools import accumulate, groupby
 from typing import Any, NamedTuple
 
 from refpass.errors import LossyValue, about
@@ -104,6 +105,15 @@ def _runs(items: Iterator[Any], lists_are_records: bool) -> Iterator[tuple[list[
 def _merge(runs: list[Lines]) -> Lines:
     facts = reduce(Facts.plus, (run.facts for run in runs), Facts(0, []))
     return Lines(b"".join(run.data for run in runs), facts)
+
+
+def slices(items: list[Any], count: int, least_bytes: int) -> Iterator[Lines]:
+    """A list as about `count` batches, or fewer if they would be small."""
+    lines = [Lines(*jsonl.serialize([item], exact=True)) for item in items]
+    room = max(least_bytes, sum(len(line.data) for line in lines) // count)
+    ends = accumulate(len(line.data) for line in lines)
+    for _, group in groupby(zip(ends, lines, strict=True), lambda pair: pair[0] // room):
+        yield _merge([line for _, line in group])
 
 
 def as_value(batch: Any) -> Any:

@@ -3,8 +3,8 @@
 A kind's module has `encode`, `decode`, `to_arrow`, `from_arrow`, `take` and `join`. It is imported on first use.
 """
 
-from importlib import import_module
 from collections.abc import Sequence
+from importlib import import_module
 from itertools import chain
 from typing import Any
 

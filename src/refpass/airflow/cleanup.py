@@ -1,0 +1,49 @@
+"""`refpass.cleanup()`: the last task of a DAG, which deletes what the run wrote below `base_uri`."""
+
+from typing import Any
+
+from refpass.airflow import compat
+from refpass.airflow.plan import operator_class
+from refpass.errors import ConfigError
+
+
+def cleanup(**options: Any) -> Any:
+    """Add a task that follows every task defined so far. `options` go to `@task`.
+
+    It deletes only if every other task succeeded or was skipped. As a teardown, it never decides the run's state.
+    """
+    dag = options.get("dag") or compat.current_dag()
+    if dag is None:
+        raise ConfigError("refpass.cleanup() needs a DAG. Call it last inside the DAG's definition, or pass dag=.")
+    earlier = list(dag.tasks)
+    last = compat.task()(**{"task_id": "refpass_cleanup", **options})(_clean_up)().as_teardown()
+    for task in earlier:
+        # A branch would skip it, and a setup would make it that setup's teardown. Their followers lead to it.
+        decides = compat.lineage(operator_class(task)) & {"BranchMixIn", "ShortCircuitOperator"}
+        if not task.is_setup and not (decides and task.downstream_task_ids):
+            task.set_downstream(last.operator)
+    return last
+
+
+def _clean_up() -> None:
+    """Deletes the data that this run's tasks passed to one another."""
+    from refpass.airflow import connections, settings
+    from refpass.storage import layout, threads, uri
+    from refpass.storage.store import log
+
+    ti = compat.current_context()["ti"]
+    if unsettled := compat.count_unsettled(ti):
+        raise compat.skip(f"The run's data is kept, since {unsettled} of its tasks failed or are not done.")
+    base = settings.base()
+    folder = uri.join(base.uri, *layout.owner(ti.dag_id, ti.run_id, "")[:2])
+    store = connections.open_store(base)
+    entries = store.list(folder) if uri.is_below(folder, [base.uri]) else ()
+    ours = [(entry, name) for entry in entries if (name := layout.recognize(entry.uri))]
+    kept = {name.stem for entry, name in ours if entry.uri.endswith(layout.KEEP)}
+    doomed = [
+        entry
+        for entry, name in ours
+        if name.stem not in kept and name.stem.startswith(uri.join(folder, name.owner.task, ""))
+    ]
+    threads.each(store.delete, [entry.uri for entry in doomed], store.workers)
+    log.info("Deleted %s objects, %s bytes, below %s", f"{len(doomed):,}", f"{sum(e.size for e in doomed):,}", folder)

@@ -1,0 +1,116 @@
+"""What the backend does: store a large XCom value, give it back, and purge it."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from refpass.airflow import compat, connections, envelopes, legacy, settings
+from refpass.errors import LossyValue, RefpassError, about
+from refpass.handoff import locating, results, shaping, xcom
+from refpass.handoff.arguments import Receiver
+from refpass.handoff.wants import Want
+from refpass.reference import Ref
+from refpass.storage import layout, uri
+from refpass.storage.store import log
+from refpass.transfer import batches, streaming, writing
+from refpass.transfer.destination import Destination, Manner
+from refpass.transfer.reading import Stored
+from refpass.values import models, survey
+
+# A list that a task may map over is cut into about this many parts, of at least this size.
+_LIST_PARTS = 64
+_LIST_PART_BYTES = 16 * 2**10
+
+
+class Row(NamedTuple):
+    dag_id: str
+    run_id: str
+    task_id: str
+    key: str
+    map_index: int
+
+
+def serialize(value: Any, row: Row) -> Any:
+    keep = compat.base_xcom().serialize_value
+    if xcom.is_airflows_own(row.key) or not settings.backend_stores(row.dag_id):
+        return keep(value)
+    if compat.is_lazy_xcoms(type(value)):
+        value = compat.fetch_all(value)
+    threshold = settings.threshold()
+    if not xcom.surely_exceeds(value, threshold):
+        if len(compat.to_row_bytes(kept := keep(value))) <= threshold:
+            return kept
+    levels = list(survey.levels(value, distinct=True))
+    if any(map(shaping.has_refs, levels)):  # `prune` must see them in the database
+        return keep(value)
+    # refpass would store a model as a record, and Airflow's serializer gives the object back.
+    has_models = any(models.is_model(cls) for level in levels for cls in level.types)
+    del levels
+    with about(f"key {row.key!r} of task {row.task_id!r}"):
+        return keep({envelopes.KEY: _store(value, row, by_airflow=has_models)})
+
+
+def _store(value: Any, row: Row, *, by_airflow: bool) -> Ref:
+    place = settings.base_for_writing()
+    stem = layout.task_stem(layout.owner(row.dag_id, row.run_id, row.task_id), row.key, row.map_index, 0)
+    destination = Destination(connections.open_store(place), uri.join(place.uri, stem), task=row.task_id)
+    if not by_airflow:
+        try:
+            with destination.undone_on_error():
+                if _may_be_mapped_over(value, row):
+                    return streaming.write(batches.slices(value, _LIST_PARTS, _LIST_PART_BYTES), destination, Manner())
+                return results.store_as_one(value, destination, Manner())
+        except LossyValue:
+            pass
+    data = compat.to_row_bytes(compat.base_xcom().serialize_value(value))
+    return writing.write(data, destination, Manner(fields={"serde": True}))
+
+
+def _may_be_mapped_over(value: Any, row: Row) -> bool:
+    returned = row.key == "return_value" and row.map_index < 0
+    return (
+        returned and type(value) is list and 1 < len(value) <= settings.map_limit() and not shaping.holds_tables(value)
+    )
+
+
+class _Items(Sequence[Any]):
+    """A stored list, for Airflow to pick one mapped instance's item from."""
+
+    def __init__(self, stored: Stored) -> None:
+        self._stored = stored
+
+    def __len__(self) -> int:
+        return self._stored.ref["row_count"]
+
+    def __getitem__(self, position: Any) -> Any:
+        return self._stored.item(position)
+
+
+def resolve(value: Any) -> Any:
+    """The value behind what the database holds."""
+    if not envelopes.is_envelope(value):
+        return legacy.resolve(value)
+    ref = value[envelopes.KEY]
+    subject = f"the XCom of task {ref.get('task')!r}"
+    locate = locating.locator(locating.shared(connections.open_store), lambda _, place: settings.permit(place))
+    with about(subject):
+        if ref.get("serde"):
+            return envelopes.unwrap(value, locate)
+        if ref.get("format") == "jsonl" and compat.is_picking_one_item():
+            return _Items(locate(ref))
+    return Receiver(subject, locate).receive(ref, Want())
+
+
+def purge(value: Any) -> None:
+    """Delete what a listing of `base_uri` shows under the envelope's name. A failure here must not stop a retry."""
+    if not envelopes.is_envelope(value) or not (name := layout.of_reference(value[envelopes.KEY])):
+        return
+    try:
+        base = settings.base()
+        folder = uri.join(base.uri, *name.owner)
+        if name.owner.task and uri.is_below(folder, [base.uri]):
+            store = connections.open_store(base)
+            for entry in list(store.list(folder)):
+                if (found := layout.recognize(entry.uri)) and found.stem == name.stem:
+                    store.delete(entry.uri)
+    except RefpassError as error:
+        log.warning("An earlier try's data stays until it is pruned: %s", error)

@@ -1,0 +1,147 @@
+"""One call of a decorated function: resolve its arguments, run it, and store its result."""
+
+import asyncio
+import inspect
+from collections.abc import AsyncIterator, Callable, Generator, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+from refpass.airflow import compat, wiring
+from refpass.airflow.incoming import Incoming
+from refpass.airflow.outgoing import Outgoing
+from refpass.airflow.plan import Plan, callable_of, layers
+from refpass.errors import ConfigError
+from refpass.handoff import wants
+from refpass.transfer.batches import put_back
+
+# The wrappers that are running as the task, so that a function that calls itself gets data back.
+_entered: ContextVar[tuple[Any, ...]] = ContextVar("refpass_entered", default=())
+
+
+class _Call:
+    def __init__(self, plan: Plan, context: Any, args: Any, kwargs: Any, *, own: bool, streams: bool = True) -> None:
+        self._context, self._outgoing = context, None
+        self._incoming = Incoming(context) if plan.inputs else None
+        if self._incoming:
+            args, kwargs = self._incoming.arguments(plan, args, kwargs, own=own, streams=streams)
+        self.args, self.kwargs = args, kwargs
+        if plan.output and own:
+            parameters = inspect.signature(plan.function).parameters.values()
+            named = {p.name: p.default for p in parameters if p.default is not p.empty} | kwargs
+            named |= zip(wiring.positional_names(plan.function, len(args)), args, strict=True)
+            promised = wants.parse(wiring.hint_of(plan.function, "return", plan.local_names))
+            self._outgoing = Outgoing(plan.output, context, named, promised)
+        if own:
+            context["ti"].task.show_return_value_in_logs = False
+
+    @contextmanager
+    def xcoms_served(self, wrapper: Any) -> Iterator[None]:
+        """While the function runs, `xcom_push` stores and `xcom_pull` resolves."""
+        ti = self._context["ti"]
+        push, pull, served = ti.xcom_push, ti.xcom_pull, {}
+        if outgoing := self._outgoing:
+            served["xcom_push"] = lambda key, value, *more, **named: push(
+                key, outgoing.pushed(key, value), *more, **named
+            )
+        if incoming := self._incoming:
+            served["xcom_pull"] = lambda *args, **kwargs: incoming.resolve(
+                "an xcom_pull", pull(*args, **kwargs), wants.Want()
+            )
+        served |= {
+            f"a{name}": partial(asyncio.to_thread, call) for name, call in served.items() if hasattr(ti, f"a{name}")
+        }
+        before = {name: vars(ti)[name] for name in served if name in vars(ti)}
+        vars(ti).update(served)
+        token = _entered.set((*_entered.get(), wrapper))
+        try:
+            yield
+        finally:
+            _entered.reset(token)
+            for name in served:
+                del vars(ti)[name]
+            vars(ti).update(before)
+
+    def finish(self, value: Any) -> Any:
+        if self._outgoing is None:
+            return value
+        if isinstance(value, AsyncIterator):
+            value = _synchronous(value)
+        return self._outgoing.result(_without_metadata(value, self._context) if isinstance(value, Generator) else value)
+
+
+def call(plan: Plan, wrapper: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    context = compat.current_context()
+    task = context["ti"].task if context is not None else None
+    if wrapper in _entered.get() or not any(layer is wrapper for layer in layers(callable_of(task))):
+        called = _Call(plan, context, args, kwargs, own=False)
+        return plan.function(*called.args, **called.kwargs)
+    if inspect.iscoroutinefunction(inspect.unwrap(plan.function)):
+        awaitable = _call_async(plan, wrapper, context, args, kwargs)
+        return awaitable if getattr(task, "is_async", False) else asyncio.run(awaitable)
+    called = _Call(plan, context, args, kwargs, own=True)
+    if plan.output is None and inspect.isgeneratorfunction(plan.function):
+        return _generate(plan, wrapper, called)
+    with called.xcoms_served(wrapper):
+        return called.finish(plan.function(*called.args, **called.kwargs))
+
+
+def _generate(plan: Plan, wrapper: Any, called: _Call) -> Any:
+    with called.xcoms_served(wrapper):
+        return (yield from plan.function(*called.args, **called.kwargs))
+
+
+async def _call_async(plan: Plan, wrapper: Any, context: Any, args: Any, kwargs: Any) -> Any:
+    called = await asyncio.to_thread(_Call, plan, context, args, kwargs, own=True)
+    with called.xcoms_served(wrapper):
+        return await asyncio.to_thread(called.finish, await plan.function(*called.args, **called.kwargs))
+
+
+def call_in_subprocess(plan: Plan, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    called = _Call(plan, compat.current_context(), args, kwargs, own=True, streams=False)
+    return called.finish(run(*called.args, **called.kwargs))
+
+
+def _without_metadata(generator: Generator[Any, Any, Any], context: Any) -> Any:
+    """The stream of what is not Airflow's Metadata. If there is none, the generator's return value is the result."""
+    returned, saw_metadata = [], False
+
+    def data() -> Iterator[Any]:
+        nonlocal saw_metadata
+        while True:
+            try:
+                item = next(generator)
+            except StopIteration as stop:
+                returned.append(stop.value)
+                return
+            if type(item).__name__ == "Metadata" and compat.is_a(item, "Metadata"):
+                compat.record_metadata(item, context)
+                saw_metadata = True
+            else:
+                yield item
+            del item
+
+    def stream(first: list[Any]) -> Iterator[Any]:
+        yield from put_back(first, items)
+        if returned[0] is not None:
+            raise ConfigError(
+                "it both yields data and returns a value, and only one can be its result. Yield that too."
+            )
+
+    items = data()
+    for item in items:
+        return stream([item])
+    return returned[0] if saw_metadata or returned[0] is not None else iter(())
+
+
+def _synchronous(items: AsyncIterator[Any]) -> Generator[Any, None, None]:
+    loop = asyncio.new_event_loop()
+    try:
+        while True:
+            yield loop.run_until_complete(anext(items))
+    except StopAsyncIteration:
+        return
+    finally:
+        loop.run_until_complete(loop.shutdown_asyncgens())
+        loop.close()

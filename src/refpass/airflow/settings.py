@@ -1,0 +1,73 @@
+"""The `[refpass]` settings, read when they are needed."""
+
+import os
+import re
+from fnmatch import fnmatchcase
+
+from refpass.airflow import compat
+from refpass.airflow.provider import OPTIONS
+from refpass.errors import ConfigError, about, brief
+from refpass.storage import uri
+from refpass.storage.uri import Place
+
+_LOCAL_EXECUTORS = ("LocalExecutor", "SequentialExecutor", "DebugExecutor")
+
+
+def get(name: str) -> str:
+    return str(compat.conf().get("refpass", name, fallback=OPTIONS[name][1]) or "").strip()
+
+
+def _listed(text: str) -> list[str]:
+    return [entry for entry in map(str.strip, re.split(r"[,\n]", text)) if entry]
+
+
+def base() -> Place:
+    text = get("base_uri") or os.path.join(compat.airflow_home(), "refpass")
+    with about("[refpass] base_uri"):
+        if "{{" in text:
+            raise ConfigError("it is not a template. Give a fixed prefix; refpass adds the DAG, the run and the task.")
+        return uri.parse(text)
+
+
+def base_for_writing(task_executor: str | None = None) -> Place:
+    """The default folder is on one machine's disk, where another worker would not find it."""
+    executor = task_executor or _listed(compat.conf().get("core", "executor", fallback="LocalExecutor"))[0]
+    if not get("base_uri") and not re.split(r"[.:]", executor)[-1].startswith(_LOCAL_EXECUTORS):
+        raise ConfigError(
+            f"[refpass] base_uri is not set, and {executor} runs tasks on several machines. Set it to a place "
+            "that all workers reach, such as AIRFLOW__REFPASS__BASE_URI=s3://bucket/refpass."
+        )
+    return base()
+
+
+def allowed() -> list[str]:
+    with about("[refpass] allowed_uris"):
+        return [uri.parse(entry).uri for entry in _listed(get("allowed_uris"))]
+
+
+def permit(place: Place, *, outside: bool = False) -> None:
+    """Refuse a place that may not be read. For outside input, an empty `allowed_uris` does not mean any."""
+    prefixes = allowed()
+    if (prefixes or outside) and not uri.is_below(place.uri, [*prefixes, base().uri]):
+        raise ConfigError(
+            f"{place.uri} is not below [refpass] base_uri or allowed_uris, so it is not read. "
+            "If that place is trusted, add it to allowed_uris."
+        )
+
+
+def threshold() -> int:
+    if not (text := get("threshold")).isdecimal():
+        raise ConfigError(f"[refpass] threshold must be a number of bytes, such as 40960, not {brief(text)}.")
+    return int(text)
+
+
+def backend_stores(dag_id: str) -> bool:
+    return any(fnmatchcase(dag_id, pattern) for entry in _listed(get("backend_dags")) for pattern in entry.split())
+
+
+def data_page() -> bool:
+    return get("data_page").lower() in ("true", "t", "1")
+
+
+def map_limit() -> int:
+    return int(compat.conf().getint("core", "max_map_length", fallback=1024))
