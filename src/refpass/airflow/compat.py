@@ -44,10 +44,6 @@ def task() -> Any:
     return _find("task", v2="airflow.decorators", v3="airflow.sdk")
 
 
-def dag() -> Any:
-    return _find("dag", v2="airflow.decorators", v3="airflow.sdk")
-
-
 def base_xcom() -> Any:
     return _find("BaseXCom", v2="airflow.models.xcom", v3="airflow.sdk.bases.xcom")
 
@@ -89,6 +85,10 @@ def get_fs(scheme: str, conn_id: str) -> Any:
 
 def object_storage_path(uri: str) -> Any:
     return _find("ObjectStoragePath", v2="airflow.io.path", v3="airflow.sdk")(uri)
+
+
+def has_external_views() -> bool:
+    return version() >= (3, 1)
 
 
 def lineage(cls: type) -> set[str]:
@@ -156,6 +156,15 @@ def count_unsettled(ti: Any) -> int:
         return sum(each.state not in settled for each in others)
     run = {"dag_id": ti.dag_id, "run_ids": [ti.run_id]}
     return int(ti.get_ti_count(**run) - ti.get_ti_count(**run, states=settled) - 1)
+
+
+def count_unfinished_runs(ti: Any, dag_id: str, run_id: str | None) -> int:
+    """Of this run, or of all the DAG's runs. A task on 3.x cannot reach the database, so it asks the API."""
+    states = ["queued", "running"]
+    if version() < (3, 0):
+        runs = import_module("airflow.models").DagRun.find(dag_id=dag_id, run_id=run_id)
+        return sum(run.state in states for run in runs)
+    return int(ti.get_dr_count(dag_id=dag_id, run_ids=run_id and [run_id], states=states))
 
 
 # Assets, which 2.11 calls datasets

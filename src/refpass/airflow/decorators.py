@@ -76,7 +76,7 @@ def inputs(target: Any = None, /) -> Any:
     """Replace each reference in the task's arguments by its data. An operator class gets a subclass that does."""
     if target is None:
         return inputs
-    if inspect.isclass(target) and hasattr(target, "template_fields"):
+    if hasattr(target, "__mro__") and hasattr(target, "template_fields"):
         return operators.with_inputs(target)
     return _apply(target, inputs=True)
 

@@ -87,6 +87,11 @@ class Incoming:
             return envelopes.unwrap(value, self._locate)
         if envelopes.is_mapped_item(value):
             return self._item_of(value[1])
+        if cls is tuple and len(value) == 2 and type(value[0]) is str and _is_field_of_a_reference(*value):
+            raise ConfigError(
+                "this task is mapped over a single reference, and so over its fields. "
+                "Give the producer @refpass.output(chunk_rows=N), or have it return a list."
+            )
         return shaping.rebuilt(value, self._plain) if cls in (dict, list, tuple) and _needs_work(value) else value
 
     def _item_of(self, ref: Ref) -> Any:
@@ -106,6 +111,10 @@ class Incoming:
         """Whoever triggers a run writes these, and a reference in them can reach an argument in many ways."""
         params = self._context.get("params") or {}
         return repr([getattr(self._context.get("dag_run"), "conf", None), {name: params[name] for name in params}])
+
+
+def _is_field_of_a_reference(key: str, value: Any) -> bool:
+    return (key == "refpass" and type(value) is int) or (key == "checksum" and str(value).startswith("xxh3:"))
 
 
 def _needs_work(value: Any) -> bool:

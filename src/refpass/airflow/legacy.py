@@ -19,7 +19,7 @@ def resolve(value: Any) -> Any:
         place = uri.parse(value[_S3_KEY])
         settings.permit(place)
         store = connections.open_store(place)
-        return _decode(store.read(place.uri, 0, store.size(place.uri)), place.uri)
+        return _decode(store.read(place.uri, 0, store.stat(place.uri).size), place.uri)
     if type(value) is str and "://" in value and _COMMON_IO_NAME.search(value[-400:]):
         return _from_common_io(value)
     return value

@@ -36,9 +36,8 @@ def serialize(value: Any, row: Row) -> Any:
     if compat.is_lazy_xcoms(type(value)):
         value = compat.fetch_all(value)
     threshold = settings.threshold()
-    if not xcom.surely_exceeds(value, threshold):
-        if len(compat.to_row_bytes(kept := keep(value))) <= threshold:
-            return kept
+    if not xcom.surely_exceeds(value, threshold) and len(compat.to_row_bytes(kept := keep(value))) <= threshold:
+        return kept
     levels = list(survey.levels(value, distinct=True))
     if any(map(shaping.has_refs, levels)):  # `prune` must see them in the database
         return keep(value)

@@ -30,6 +30,7 @@ class Outgoing:
         self._subject = f"task {self._ti.task_id!r}"
         self._open = locating.shared(connections.open_store)
         self._push = self._ti.xcom_push
+        self._own: uri.Place | None
         with about(self._subject):
             self._own, self._suffix = templates.render(output.uri, context, arguments) if output.uri else (None, "")
             formats.agree(output.format, self._suffix)

@@ -1,5 +1,34 @@
+"""The Data page of a task instance, in the UI of Airflow 3.1 and later."""
+
+from typing import Any, ClassVar
+
 from airflow.plugins_manager import AirflowPlugin
 
+from refpass.airflow import compat, settings
 
-class RefpassPlugin(AirflowPlugin):
+
+class _App:
+    """Every Airflow process loads its plugins, so FastAPI is imported only when a page is asked for."""
+
+    _built: Any = None
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        from refpass.airflow import page
+
+        self._built = self._built or page.build_app()
+        await self._built(scope, receive, send)
+
+
+_VIEW = {
+    "name": "Data",
+    "href": "refpass/data/{DAG_ID}/{TASK_ID}/{MAP_INDEX}/{RUN_ID}",
+    "destination": "task_instance",
+    "url_route": "refpass-data",
+}
+_SHOWN = compat.has_external_views() and settings.data_page()
+
+
+class RefpassPlugin(AirflowPlugin):  # type: ignore[misc]
     name = "refpass"
+    fastapi_apps: ClassVar[list[Any]] = [{"name": "refpass", "app": _App(), "url_prefix": "/refpass"}] if _SHOWN else []
+    external_views: ClassVar[list[Any]] = [_VIEW] if _SHOWN else []

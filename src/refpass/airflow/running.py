@@ -40,7 +40,8 @@ class _Call:
     def xcoms_served(self, wrapper: Any) -> Iterator[None]:
         """While the function runs, `xcom_push` stores and `xcom_pull` resolves."""
         ti = self._context["ti"]
-        push, pull, served = ti.xcom_push, ti.xcom_pull, {}
+        push, pull = ti.xcom_push, ti.xcom_pull
+        served: dict[str, Any] = {}
         if outgoing := self._outgoing:
             served["xcom_push"] = lambda key, value, *more, **named: push(
                 key, outgoing.pushed(key, value), *more, **named

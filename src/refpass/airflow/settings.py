@@ -29,10 +29,15 @@ def base() -> Place:
         return uri.parse(text)
 
 
+def remote_executor(of_task: str | None = None) -> str | None:
+    """The executor's name, unless it runs every task on the scheduler's machine."""
+    executor = of_task or _listed(compat.conf().get("core", "executor", fallback="LocalExecutor"))[0]
+    return None if re.split(r"[.:]", executor)[-1] in _LOCAL_EXECUTORS else executor
+
+
 def base_for_writing(task_executor: str | None = None) -> Place:
     """The default folder is on one machine's disk, where another worker would not find it."""
-    executor = task_executor or _listed(compat.conf().get("core", "executor", fallback="LocalExecutor"))[0]
-    if not get("base_uri") and not re.split(r"[.:]", executor)[-1].startswith(_LOCAL_EXECUTORS):
+    if not get("base_uri") and (executor := remote_executor(task_executor)):
         raise ConfigError(
             f"[refpass] base_uri is not set, and {executor} runs tasks on several machines. Set it to a place "
             "that all workers reach, such as AIRFLOW__REFPASS__BASE_URI=s3://bucket/refpass."

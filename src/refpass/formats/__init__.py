@@ -1,7 +1,8 @@
-"""Values to bytes and back. A new format is one module with `write` and `read`, and its lines in the tables here.
+"""Values to bytes and back. A new format is one module with these functions, and its lines in the tables here.
 
 write(value, sink, *, exact) -> Facts
 read(source, kind, selection, *, batched) -> Iterator[value]
+head(source, rows) -> Head
 """
 
 from collections.abc import Hashable
@@ -29,6 +30,13 @@ class Facts(NamedTuple):
         columns = dict(self.schema)
         columns |= {name: text for name, text in later.schema if columns.get(name, "null") == "null"}
         return Facts(self.rows + later.rows, list(columns.items()), self.tagged or later.tagged)
+
+
+class Head(NamedTuple):
+    """The first rows of a file, for people. Only Parquet can verify a piece of a large file."""
+
+    rows: list[Any]
+    verified: bool
 
 
 @dataclass

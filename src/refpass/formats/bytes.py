@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from refpass.formats import Facts, Selection
-from refpass.formats.checksums import Sink, Source
+from refpass.formats import Facts, Head, Selection
+from refpass.formats.checksums import Sink, Source, beginning
 from refpass.values import kinds
 from refpass.values.selection import select_records
 
@@ -18,3 +18,8 @@ def read(source: Source, kind: str, selection: Selection, *, batched: bool) -> I
     value = bytes(source.whole())
     source.check_rows(kinds.count_rows(value))
     yield select_records(value, selection.read) if selection.read.narrows else value
+
+
+def head(source: Source, rows: int) -> Head:
+    data, whole = beginning(source)
+    return Head([data[:200]], whole)

@@ -12,6 +12,7 @@ from refpass.errors import RefpassError
 
 BLOCK = 16 * 1024
 _DIGEST = 8
+_BEGINNING = 256 * 1024
 
 
 def checksum(data: Any) -> str:
@@ -33,7 +34,17 @@ class Source(Protocol):
 
     def mismatch(self) -> RefpassError: ...
 
+    def check_size(self) -> None: ...
+
     def check_rows(self, found: int) -> None: ...
+
+
+def beginning(source: Source) -> tuple[bytes, bool]:
+    """The start of a file, and whether that is all of it, and so verified."""
+    if source.entry["size"] <= _BEGINNING:
+        return bytes(source.whole()), True
+    source.check_size()
+    return bytes(source.unverified(0, _BEGINNING)), False
 
 
 class Sink(io.RawIOBase):

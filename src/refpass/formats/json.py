@@ -2,14 +2,16 @@
 
 import gc
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import chain
+from json import JSONDecoder
 from typing import Any
 
 import msgspec
 
 from refpass.errors import CorruptData, LossyValue, brief
-from refpass.formats import Facts, Selection
-from refpass.formats.checksums import Sink, Source
+from refpass.formats import Facts, Head, Selection
+from refpass.formats.checksums import Sink, Source, beginning
 from refpass.values import kinds, loose, models, tagged
 from refpass.values.scalars import type_name
 from refpass.values.selection import select_records
@@ -83,3 +85,22 @@ def finish(value: Any, source: Source, kind: str, selection: Selection) -> Any:
         selection.meet(met)
         labels = list(met or labels) if read.columns is None else list(read.columns)
     return kinds.restore(value, kind, labels)
+
+
+def head(source: Source, rows: int) -> Head:
+    data, whole = beginning(source)
+    if whole:
+        value = parse(data, msgspec.json.decode, has_tags=False)
+        return Head(for_people(value[:rows] if type(value) is list else [value], source), verified=True)
+    text, position = data.decode(errors="ignore"), 0
+    items: list[Any] = []
+    with suppress(ValueError, RecursionError):  # where the piece ends
+        while text[0] == "[" and len(items) < rows:
+            item, position = JSONDecoder().raw_decode(text, position + 1)
+            items += [item] if position < len(text) else []
+    return Head(for_people(items, source) or [text[:200] + "..."], verified=False)
+
+
+def for_people(items: list[Any], source: Source) -> list[Any]:
+    decoded: list[Any] = tagged.decode(items) if source.entry.get("tagged") else items
+    return decoded

@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 
 from refpass.errors import LossyValue
-from refpass.formats import Facts, Selection, json
-from refpass.formats.checksums import Sink, Source
+from refpass.formats import Facts, Head, Selection, json
+from refpass.formats.checksums import Sink, Source, beginning
 from refpass.values import kinds, tagged
 
 BATCH_BYTES = 4 * 2**20
@@ -49,3 +49,9 @@ def read(source: Source, kind: str, selection: Selection, *, batched: bool) -> I
         file.seek(0)
         while lines := file.readlines(BATCH_BYTES):
             yield json.finish(parse(b"".join(lines), has_tags=has_tags), source, kind, selection)
+
+
+def head(source: Source, rows: int) -> Head:
+    data, whole = beginning(source)
+    lines = data.split(b"\n", rows)[:-1]
+    return Head(json.for_people(parse(b"\n".join(lines), has_tags=False), source), whole)

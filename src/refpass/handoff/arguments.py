@@ -210,7 +210,13 @@ def _join(pieces: list[Any], want: Want) -> Any:
 def _split(value: Any, item: Want, whole: bool) -> Iterator[Any]:
     """One batch as the items of an Iterator."""
     is_table = kinds.kind_of(value) in kinds.TABLES
-    if whole or item.shape in (wants.TABLE, wants.REF) or not _has_rows(value) or (is_table and item.is_open) or (item.shape == wants.LIST and (is_table or not any(type(each) is list for each in value))):
+    if (
+        whole
+        or item.shape in (wants.TABLE, wants.REF)
+        or not _has_rows(value)
+        or (is_table and item.is_open)
+        or (item.shape == wants.LIST and (is_table or not any(type(each) is list for each in value)))
+    ):
         yield _fit(value, item)
     else:
         yield from _fit(value, wants.parse(list[item.hint]))  # type: ignore[name-defined]

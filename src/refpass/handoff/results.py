@@ -87,7 +87,7 @@ class Publisher:
         limit, instances = self.demand.map_limit, -(-rows // chunk_rows)
         if self.demand.mapped_over and limit and instances > limit:
             raise ConfigError(
-                f"{rows:,} rows would map to {instances:,} instances, and Airflow's [core] max_map_length is {limit:,}. "
+                f"{rows:,} rows would map to {instances:,} instances, and [core] max_map_length is {limit:,}. "
                 f"Set chunk_rows={-(-rows // limit)} or more."
             )
 

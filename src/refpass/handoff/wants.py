@@ -9,7 +9,7 @@ from refpass.values import hints, kinds, models
 from refpass.values.selection import EVERYTHING, Read
 
 REF, TABLE, LIST, ITERATOR, RECORD, BYTES, OTHER = "ref", "table", "list", "iterator", "record", "bytes", "other"
-_SHAPES = {
+_SHAPES: dict[Any, str] = {
     **dict.fromkeys([list, abc.Sequence, abc.MutableSequence, abc.Iterable, abc.Collection], LIST),
     **dict.fromkeys([abc.Iterator, abc.Generator, abc.AsyncIterator, abc.AsyncGenerator], ITERATOR),
     **dict.fromkeys([dict, abc.Mapping, abc.MutableMapping], RECORD),
@@ -29,7 +29,7 @@ class Want(NamedTuple):
 
     @property
     def is_data(self) -> bool:
-        return self.shape != OTHER
+        return self.shape != OTHER or self.origin is tuple
 
     @property
     def is_open(self) -> bool:

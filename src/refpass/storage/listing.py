@@ -1,11 +1,14 @@
 """Listings a page at a time. fsspec's `find` holds every object in memory before it returns the first."""
 
+import time
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
 from refpass.storage.store import Entry
 from refpass.storage.uri import bucket_and_key, join
+
+_TIMES = ("LastModified", "last_modified", "updated", "mtime", "created")
 
 
 def pages(fs: Any, scheme: str, prefix: str) -> Iterator[list[Entry]]:
@@ -18,8 +21,7 @@ def _s3(fs: Any, folder: str) -> Iterator[list[Entry]]:
     while True:
         page = fs.call_s3("list_objects_v2", Bucket=bucket, Prefix=key, **marker, **fs.req_kw)
         yield [
-            Entry(folder + item["Key"][len(key) :], item["Size"], _seconds(item["LastModified"]))
-            for item in page.get("Contents", ())
+            entry(folder + item["Key"][len(key) :], item | {"size": item["Size"]}) for item in page.get("Contents", ())
         ]
         if not page.get("IsTruncated"):
             return
@@ -31,10 +33,7 @@ def _gcs(fs: Any, folder: str) -> Iterator[list[Entry]]:
     marker = None
     while True:
         page = fs.call("GET", "b/{}/o", bucket, prefix=key or None, pageToken=marker, json_out=True)
-        yield [
-            Entry(folder + item["name"][len(key) :], int(item["size"]), _seconds(item["updated"]))
-            for item in page.get("items", ())
-        ]
+        yield [entry(folder + item["name"][len(key) :], item) for item in page.get("items", ())]
         if not (marker := page.get("nextPageToken")):
             return
 
@@ -43,20 +42,18 @@ def _find(fs: Any, folder: str) -> Iterator[list[Entry]]:
     root = join(fs._strip_protocol(folder), "")
     fs.invalidate_cache()
     yield [
-        Entry(folder + path[len(root) :], info["size"], _seconds(_modified(fs, path, info)))
+        entry(folder + path[len(root) :], info)
         for path, info in fs.find(folder, detail=True).items()
         if path.startswith(root) and info["type"] == "file"
     ]
 
 
-def _modified(fs: Any, path: str, info: dict[str, Any]) -> Any:
-    return next((info[key] for key in ("last_modified", "mtime") if info.get(key)), None) or fs.modified(path)
-
-
-def _seconds(moment: Any) -> float:
+def entry(uri: str, info: dict[str, Any]) -> Entry:
+    """Each store has its own name for the time. An object without one counts as new, so it is never pruned."""
+    moment = next((info[key] for key in _TIMES if info.get(key)), time.time())
     if isinstance(moment, str):
         moment = datetime.fromisoformat(moment[:19] + "+00:00")
-    return moment.timestamp() if isinstance(moment, datetime) else float(moment)
+    return Entry(uri, int(info["size"]), moment.timestamp() if isinstance(moment, datetime) else float(moment))
 
 
 _PAGERS = {"s3": _s3, "s3a": _s3, "gs": _gcs, "gcs": _gcs}

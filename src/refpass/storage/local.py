@@ -30,19 +30,19 @@ class LocalStore:
         self._read, self._written = Progress("Read"), Progress("Wrote")
 
     def read(self, uri: str, start: int, stop: int) -> bytes:
-        stop = min(stop, self.size(uri))
+        stop = min(stop, self.stat(uri).size)
         with _explained("read", uri), open(uri, "rb") as file:
             file.seek(min(start, stop))
             data = file.read(max(stop - start, 0))
         self._read.add(len(data), uri)
         return data
 
-    def size(self, uri: str) -> int:
+    def stat(self, uri: str) -> Entry:
         with _explained("read", uri):
             status = os.stat(uri)
         if not stat.S_ISREG(status.st_mode):  # a pipe or a device would never end
             raise MissingData(f"{uri} is not a file.")
-        return status.st_size
+        return Entry(uri, status.st_size, status.st_mtime)
 
     @contextmanager
     def writer(self, uri: str) -> Iterator[Callable[[Any], None]]:
@@ -87,13 +87,11 @@ class LocalStore:
 
 
 def _create(path: str) -> Any:
-    for attempts_left in (2, 1, 0):  # a cleanup may remove the folder while it is still empty
-        try:
+    for _ in range(2):  # a cleanup may remove the folder while it is still empty
+        with suppress(FileNotFoundError):
             os.makedirs(os.path.dirname(path), exist_ok=True)
             return open(path, "xb")
-        except FileNotFoundError:
-            if not attempts_left:
-                raise
+    return open(path, "xb")
 
 
 def _remove_empty_folders(uri: str, name: layout.Name) -> None:

@@ -27,7 +27,7 @@ class StoredFile:
     def whole(self) -> Any:
         size = self.entry["size"]
         if size > 2 * _REQUEST:
-            self._check_size()
+            self.check_size()
         if size <= 2 * _REQUEST or isinstance(self.store, LocalStore):
             data = self.unverified(0, size + 1)  # one byte past the end shows a file that has grown
         else:
@@ -51,7 +51,7 @@ class StoredFile:
             yield file
 
     def verified_at_the_end(self) -> Iterator[bytes]:
-        self._check_size()
+        self.check_size()
         found = xxh3_64()
         for piece in self._pieces():
             found.update(piece)
@@ -73,14 +73,14 @@ class StoredFile:
             if isinstance(error.__cause__, TimeoutError):  # another request would wait as long again
                 raise
             # Stores refuse a range that starts past the end, as any range of an empty file does.
-            self._check_size()
+            self.check_size()
             if start >= self.entry["size"]:
                 return b""
             raise
 
-    def _check_size(self) -> None:
+    def check_size(self) -> None:
         with self._explained():
-            size = self.store.size(self.uri)
+            size = self.store.stat(self.uri).size
         if size != self.entry["size"]:
             raise CorruptData(
                 f"{self.uri} is {size:,} bytes, and its reference says {self.entry['size']:,}. "
@@ -89,7 +89,7 @@ class StoredFile:
 
     def mismatch(self) -> RefpassError:
         try:
-            self._check_size()
+            self.check_size()
         except RefpassError as error:
             return error
         return CorruptData(

@@ -35,11 +35,11 @@ class RemoteStore:
         self._read.add(len(data), uri)
         return data
 
-    def size(self, uri: str) -> int:
+    def stat(self, uri: str) -> Entry:
         info = self._call("read", uri, lambda _: self._fs.info(uri))
         if info["type"] == "directory":
             raise MissingData(f"{uri} does not exist.")
-        return int(info["size"])
+        return listing.entry(uri, info)
 
     @contextmanager
     def writer(self, uri: str) -> Iterator[Callable[[Any], None]]:

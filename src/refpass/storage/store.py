@@ -26,7 +26,7 @@ class Store(Protocol):
     def read(self, uri: str, start: int, stop: int) -> Any:
         """These bytes, or fewer if the object ends before `stop`."""
 
-    def size(self, uri: str) -> int: ...
+    def stat(self, uri: str) -> Entry: ...
 
     def writer(self, uri: str) -> AbstractContextManager[Callable[[Any], Any]]:
         """A function that takes bytes. The object appears whole when the block ends without an error, or not at all."""

@@ -109,7 +109,7 @@ def _native_type(cells: list[Any], depth: int, types: set[type] | None = None) -
         return pa.timestamp("us", "UTC") if in_utc else None
     if cls is Decimal:
         exponents = {cell.as_tuple().exponent if cell or not cell.is_signed() else "-0" for cell in present}
-        exponent = exponents.pop()
+        exponent: Any = exponents.pop()
         return pa.decimal128(38, -exponent) if not exponents and exponent in range(-38, 1) else None
     if cls is list:
         inner = _native_type(list(chain.from_iterable(present)), depth + 1)

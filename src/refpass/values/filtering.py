@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from refpass.errors import ConfigError, brief
 from refpass.values import cells, kinds
-from refpass.values.selection import Read, Term, incomparable, matches
+from refpass.values.selection import Read, Term, incomparable, is_missing, matches
 from refpass.values.table import Layout, label_of
 
 _KERNELS = {
@@ -66,7 +66,7 @@ class Plan:
         if name is None or self._fields[name].get("coded") or op in ("!=", "not in"):
             return everywhere
         values = list(wanted) if op == "in" else [wanted]
-        if (known := bounds(name)) is None or not values or any(map(cells.is_missing, values)):
+        if (known := bounds(name)) is None or not values or any(map(is_missing, values)):
             return everywhere
         low, high = known
         try:

@@ -66,7 +66,7 @@ class Scope(dict[str, Any]):
 
 
 def of_class(cls: type) -> dict[str, Any]:
-    hints = {}
+    hints: dict[str, Any] = {}
     for base in reversed(cls.__mro__):
         # A DAG file is not always in sys.modules, but the methods written for a dataclass keep its globals.
         module = getattr(base.__init__, "__globals__", {})  # type: ignore[misc]

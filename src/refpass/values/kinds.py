@@ -80,7 +80,7 @@ def count_rows(value: Any) -> int:
     kind = kind_of(value)
     if kind == "polars.LazyFrame":
         return int(value.collect().height)
-    if (kind in TABLES and getattr(value, "ndim", 1)) or isinstance(value, list | tuple | set | frozenset):
+    if (kind in TABLES and getattr(value, "ndim", 1) > 0) or isinstance(value, list | tuple | set | frozenset):
         return len(value)
     return 0 if value is None or (isinstance(value, dict | bytes) and not value) else 1
 

@@ -57,6 +57,6 @@ def _unless_nat(text: str) -> str | None:
 
 def _own_text(value: Any) -> str:
     """Paths, addresses and periods have a text of their own. The default repr of an object is not data."""
-    if type(value).__str__ is object.__str__ and not isinstance(value, complex):
+    if not any("__str__" in vars(cls) for cls in type(value).__mro__[:-1]) and not isinstance(value, complex):
         raise TypeError(f"{type_name(type(value))} has no text")
     return str(value)

@@ -94,7 +94,7 @@ def _split_numpy(value: Any) -> list[Any]:
         return [value.dtype.name, int(value.view("int64"))]
     if value.dtype.kind == "V" or value.dtype.char in "gG":
         raise LossyValue(f"a NumPy {value.dtype} has no portable form. Convert it with .item() or .astype().")
-    plain = {"U": str.__str__, "S": bytes}.get(value.dtype.kind, lambda scalar: scalar.item())
+    plain: Any = {"U": str.__str__, "S": bytes}.get(value.dtype.kind, lambda scalar: scalar.item())
     return [type(value).__name__, plain(value)]
 
 

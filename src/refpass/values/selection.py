@@ -102,11 +102,12 @@ def incomparable(label: Hashable, holds: object, wanted: Any) -> ConfigError:
 def select_records(value: Any, read: Read) -> list[dict[Any, Any]]:
     if type(value) is not list or not all(isinstance(record, dict) for record in value):
         raise ConfigError("columns and filters need a table or a list of records. Remove them for this value.")
+    records: list[dict[Any, Any]] = value
     if clauses := read.clauses():
-        value = [r for r in value if any(all(matches(r.get(t[0]), t) for t in clause) for clause in clauses)]
+        records = [r for r in records if any(all(matches(r.get(t[0]), t) for t in clause) for clause in clauses)]
     if read.columns is None:
-        return value
-    return [{label: record[label] for label in read.columns if label in record} for record in value]
+        return records
+    return [{label: record[label] for label in read.columns if label in record} for record in records]
 
 
 def check_labels(read: Read, present: Sequence[Hashable]) -> None:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from refpass.errors import CorruptData, brief
-from refpass.formats import Selection
+from refpass.formats import Head, Selection
 from refpass.formats.checksums import BlockReader, Source
 from refpass.formats.parquet.writing import BLOCKS_KEY, encode
 from refpass.values import cells, kinds
@@ -21,6 +21,7 @@ from refpass.values.table import Layout, layout_of
 _SMALL = 64 * 2**10
 # Threads cost more than they save on a file of less than this.
 _THREADED = 2**20
+_HEAD_COLUMNS = 50
 
 
 class Rows(NamedTuple):
@@ -75,16 +76,16 @@ def _readable(blocks: BlockReader | None) -> Iterator[None]:
         ) from None
 
 
-def _open(file: Any, metadata: Any = None) -> Any:
+def _open(file: Any, metadata: Any = None, buffer_size: int = 0) -> Any:
     # The defaults refuse the footer of a very wide table, or one with very many categories.
     limits = {"thrift_string_size_limit": 2**31 - 1, "thrift_container_size_limit": 2**31 - 1}
-    return pq.ParquetFile(file, metadata=metadata, pre_buffer=False, **limits)
+    return pq.ParquetFile(file, metadata=metadata, pre_buffer=False, buffer_size=buffer_size, **limits)
 
 
-def _open_blocks(blocks: BlockReader) -> Any:
+def _open_blocks(blocks: BlockReader, buffer_size: int = 0) -> Any:
     metadata = _open(pa.BufferReader(blocks.tail)).metadata
     blocks.trust(metadata.metadata[BLOCKS_KEY.encode()])
-    return _open(blocks, metadata)
+    return _open(blocks, metadata, buffer_size)
 
 
 def _leaves(file: Any, names: list[str]) -> dict[str, list[int]]:
@@ -150,3 +151,29 @@ def select(table: Any, selection: Selection) -> Any:
     plan = Plan(selection.read, encoded.layout, kind)
     selection.meet(plan.names)
     return decode([_narrow(Rows(encoded.take(0, encoded.rows), encoded.layout, range(encoded.rows)), plan)], kind)
+
+
+def head(source: Source, rows: int) -> Head:
+    """The first pages of the first columns, as Arrow has them, so that no other library is needed."""
+    blocks = BlockReader(source) if "footer" in source.entry and source.entry["size"] > _SMALL else None
+    with _readable(blocks):
+        file = _open_blocks(blocks, _SMALL) if blocks else _open(pa.BufferReader(source.whole()))
+        source.check_rows(file.metadata.num_rows)
+        names = list(layout_of(file.schema_arrow)["fields"])[:_HEAD_COLUMNS]
+        indices = [leaf for leaves in _leaves(file, names).values() for leaf in leaves]
+        groups = range(min(rows, file.metadata.num_row_groups))
+        batch = (
+            next(file.reader.iter_batches(rows, groups, column_indices=indices, use_threads=False), None)
+            if groups
+            else None
+        )
+    if batch is None:
+        return Head([], verified=True)
+    return Head([{name: _shown(batch[name][row]) for name in names} for row in range(batch.num_rows)], verified=True)
+
+
+def _shown(cell: Any) -> Any:
+    try:
+        return cell.as_py()
+    except cells.REFUSALS:  # such as a date that Python does not have
+        return f"<{cell.type}>"

@@ -1,0 +1,180 @@
+"""Read-only SQL on the metadata database of any supported version. Given a URL, it loads no Airflow."""
+
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import sqlalchemy as sa
+
+from refpass.airflow import compat
+from refpass.errors import ConfigError, StorageError
+from refpass.reference import is_ref
+from refpass.storage.uri import redact
+from refpass.values import survey
+
+TIME_LIMIT = 300.0
+_FROM = "SELECT dag_id, run_id, task_id, map_index, x.{key} AS xcom_key, value FROM {table} x"
+_FROM_V2 = (
+    "SELECT dag_id, run_id, task_id, region_index AS map_index, x.{key} AS xcom_key, value "
+    "FROM {table} x JOIN task_instance t ON t.id = x.task_instance_id"
+)
+_DRIVERS = {"postgresql": "psycopg2-binary", "mysql": "mysqlclient", "mariadb": "mysqlclient"}
+
+
+class Holding(NamedTuple):
+    """The references in one XCom row."""
+
+    dag_id: str
+    run_id: str
+    task_id: str
+    map_index: int
+    key: str
+    refs: list[Any]
+
+
+class Database:
+    def __init__(self, connection: Any) -> None:
+        self._connection, self._inspector = connection, sa.inspect(connection)
+        self.dialect = connection.dialect.name.replace("mariadb", "mysql")
+        self.tables = set(self._inspector.get_table_names())
+        key = connection.dialect.identifier_preparer.quote("key")
+        # 3.4 keeps older rows in xcom_v1, and new ones in xcom_v2 under the id of their task instance.
+        self._xcom_tables = [name for name in ("xcom", "xcom_v1", "xcom_v2") if name in self.tables]
+        if not self._xcom_tables:
+            raise ConfigError("the database has no XCom table. Give the URL of Airflow's metadata database with --db.")
+        selects = [(_FROM_V2 if name == "xcom_v2" else _FROM).format(key=key, table=name) for name in self._xcom_tables]
+        self.xcoms = f"({' UNION ALL '.join(selects)}) xcoms"
+
+    def rows(self, sql: str, **parameters: Any) -> Iterator[Any]:
+        yield from self._connection.execution_options(stream_results=True).execute(sa.text(sql), parameters)
+
+    def text(self, column: str = "value", table: str | None = None) -> str:
+        """SQL for a JSON or binary column as something that LIKE and REPLACE take."""
+        if self.dialect == "sqlite":
+            return f"CAST({column} AS TEXT)"
+        if self.dialect == "mysql":
+            return f"CAST({column} AS BINARY)"
+        return f"encode({column}, 'escape')" if self._is_binary(column, table) else f"CAST({column} AS TEXT)"
+
+    def raw(self, column: str = "value", table: str | None = None) -> str:
+        """SQL that fetches such a column as text or bytes, and not parsed by the driver."""
+        return column if self._is_binary(column, table) else self.text(column, table)
+
+    def size(self) -> str:
+        """SQL for the bytes of an XCom's value. `length` fails on JSONB, and counts characters on SQLite."""
+        if self.dialect == "postgresql":
+            return "octet_length(value)" if self._is_binary("value", None) else f"octet_length({self.text()})"
+        return "length(CAST(value AS BLOB))" if self.dialect == "sqlite" else "length(value)"
+
+    def _is_binary(self, column: str, table: str | None) -> bool:
+        columns = self._inspector.get_columns(table or self._xcom_tables[0])
+        return any(each["name"] == column and str(each["type"]).endswith(("BLOB", "BYTEA")) for each in columns)
+
+    def holdings(self, **wanted: Any) -> Iterator[Holding]:
+        """The XComs with references in them, of the dag_id, run_id, task_id or map_index that are given."""
+        given = {name: value for name, value in wanted.items() if value is not None}
+        tests = "".join(f" AND {name} = :{name}" for name in given)
+        sql = f"SELECT dag_id, run_id, task_id, map_index, xcom_key, {self.raw()} FROM {self.xcoms}"
+        for row in self.rows(f"{sql} WHERE {self.text()} LIKE :mark{tests}", mark="%xxh3:%", **given):
+            holding = Holding._make([*row[:-1], refs_in(row[-1])])
+            # MySQL may compare without regard to case, and a permission for one DAG is none for its twin.
+            if holding.refs and all(getattr(holding, name) == value for name, value in given.items()):
+                yield holding
+
+    def runs_newest_first(self, dag_id: str) -> list[str]:
+        return [
+            run for (run,) in self.rows("SELECT run_id FROM dag_run WHERE dag_id = :dag ORDER BY id DESC", dag=dag_id)
+        ]
+
+
+def refs_in(text: Any) -> list[Any]:
+    """The references in a JSON column. Some rows hold JSON inside a JSON string, and 2.x may hold a pickle."""
+    try:
+        value = json.loads(as_text(text))
+        value = json.loads(value) if type(value) is str else value
+    except (ValueError, RecursionError):
+        return []
+    return [each for level in survey.levels(value, distinct=True) for each in level.only(dict) if is_ref(each)]
+
+
+def as_text(fetched: Any) -> str:
+    return fetched if isinstance(fetched, str) else bytes(fetched).decode(errors="replace")
+
+
+@contextmanager
+def connect(url: str | None = None, seconds: float = TIME_LIMIT) -> Iterator[Database]:
+    """One read-only transaction, in which no statement runs longer than `seconds`. The default is Airflow's own URL."""
+    parsed = _parse(url or compat.database_url())
+    shown, engine = redact(parsed.render_as_string(hide_password=True)), None
+    try:
+        engine = _engine(parsed, seconds)
+        with engine.connect() as connection, connection.begin():
+            _restrict(connection, seconds)
+            yield Database(connection)
+    except sa.exc.SQLAlchemyError as error:
+        cause = redact(
+            " ".join(str(getattr(error, "orig", error)).split()), [parsed.password] if parsed.password else []
+        )
+        raise StorageError(
+            f"cannot read the database {shown} ({cause[:300]}). "
+            f"Check --db. If it took over {seconds:g} seconds, raise --time-limit or use a replica."
+        ) from None
+    finally:
+        if engine is not None:
+            engine.dispose()
+
+
+def _parse(url: str) -> Any:
+    try:
+        parsed = sa.engine.make_url(url.replace("postgres://", "postgresql://", 1))
+    except (sa.exc.ArgumentError, ValueError):
+        parsed = None
+    if parsed is None or parsed.get_backend_name() not in ("sqlite", *_DRIVERS):
+        raise ConfigError(
+            "the database URL must look like postgresql://user@host/airflow, mysql://... or sqlite:////path."
+        )
+    return parsed
+
+
+def _engine(url: Any, seconds: float) -> Any:
+    backend = url.get_backend_name()
+    if backend == "sqlite":
+        if not os.path.isfile(url.database or ""):
+            raise ConfigError(f"there is no database at {url.database}. Check --db, or AIRFLOW_HOME.")
+        return sa.create_engine("sqlite://", creator=lambda: _open_sqlite(url.database, seconds))
+    try:
+        return sa.create_engine(url, connect_args={"connect_timeout": max(2, min(30, int(seconds)))})
+    except ImportError as error:
+        raise ConfigError(
+            f"the database driver {error.name} is missing: pip install {_DRIVERS[backend]}, "
+            f"or name an installed one as in {backend}+driver://"
+        ) from None
+
+
+def _open_sqlite(path: str, seconds: float) -> Any:
+    import sqlite3
+
+    connection = sqlite3.connect(f"file:{quote(path)}?mode=ro", uri=True, timeout=min(30, seconds))
+    connection.text_factory = lambda data: data.decode(errors="replace")
+    deadline = time.monotonic() + seconds
+    connection.set_progress_handler(lambda: time.monotonic() > deadline, 10_000)
+    return connection
+
+
+def _restrict(connection: Any, seconds: float) -> None:
+    milliseconds = max(1, int(seconds * 1000))
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        connection.exec_driver_sql(f"SET LOCAL statement_timeout = {milliseconds}")
+    elif connection.dialect.name != "sqlite":
+        limit = (
+            f"max_statement_time = {seconds:f}"
+            if connection.dialect.is_mariadb
+            else f"max_execution_time = {milliseconds}"
+        )
+        connection.exec_driver_sql(f"SET SESSION {limit}")
+        connection.exec_driver_sql("START TRANSACTION READ ONLY")

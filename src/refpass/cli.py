@@ -1,0 +1,161 @@
+"""The `refpass` command."""
+
+import argparse
+import json
+import logging
+import os
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
+from importlib.metadata import version
+from typing import Any
+
+from refpass.errors import ConfigError, RefpassError
+
+Report = dict[str, Any]
+_EXIT_CODES = "exit codes: 0 done, 1 a check or an operation failed, 2 wrong arguments or settings"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(argv)
+    from refpass.ops import printing
+
+    log = logging.getLogger("refpass")
+    log.handlers, log.propagate = [logging.StreamHandler(sys.stderr)], False
+    log.setLevel(logging.INFO)
+    # Like Airflow's own commands, these may read connections from the database.
+    os.environ.setdefault("_AIRFLOW_PROCESS_CONTEXT", "server")
+    try:
+        with redirect_stdout(sys.stderr):  # Airflow logs to standard output
+            report = options.run(options)
+        if options.json:
+            print(json.dumps(report, indent=2))
+        else:
+            getattr(printing, options.command)(report)
+    except RefpassError as error:
+        printing.error(error)
+        return 2 if isinstance(error, ConfigError) else 1
+    except (KeyboardInterrupt, BrokenPipeError):
+        return 130
+    return 1 if report.get("failures") else 0
+
+
+def _audit(options: argparse.Namespace) -> Report:
+    from refpass.ops import audit
+
+    with _database(options) as db:
+        return audit.audit(db, options.limit)
+
+
+def _doctor(options: argparse.Namespace) -> Report:
+    from refpass.ops import doctor
+
+    findings = doctor.examine(options.uri)
+    failures = [finding.check for finding in findings if finding.status == doctor.FAILED]
+    return {"ok": not failures, "failures": failures, "checks": [finding._asdict() for finding in findings]}
+
+
+def _prune(options: argparse.Namespace) -> Report:
+    from refpass.airflow import connections, settings
+    from refpass.handoff import locating
+    from refpass.ops import prune
+    from refpass.storage import uri
+
+    if options.older_than is None and not options.orphans:
+        raise ConfigError("say what to delete: --older-than 14d, --orphans, or both.")
+    age = max(prune.duration(options.older_than or "0s"), prune.duration(options.grace) if options.orphans else 0)
+    place = settings.base() if options.uri is None else uri.parse(options.uri)
+    opener = locating.shared(connections.open_store)
+    with _database(options) as db:
+        rule = prune.rule_from(db, age, locating.locator(opener) if options.orphans else None)
+    if options.unknown_dags:
+        rule.known_dags = None
+    return prune.prune(opener(place), place.uri, rule, delete=options.yes)
+
+
+def _ls(options: argparse.Namespace) -> Report:
+    from refpass.ops import browse
+
+    with _database(options) as db:
+        return {"values": browse.listing(db, options.dag, options.run_id)}
+
+
+def _show(options: argparse.Namespace) -> Report:
+    from refpass.ops import browse
+
+    if options.task is None:
+        refs = browse.parse_references(sys.stdin.read() if options.what == "-" else options.what)
+    else:
+        with _database(options) as db:
+            refs = browse.find_references(db, options.what, options.task, options.run_id, options.map_index)
+    return browse.show(refs, options.rows, verify=options.verify)
+
+
+def _database(options: argparse.Namespace) -> Any:
+    from refpass.airflow import database
+
+    return database.connect(options.db, options.time_limit)
+
+
+def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not 0 < kind(text) < 2**21:
+            raise argparse.ArgumentTypeError(f"{text} is not between 0 and {2**21:,}")
+        return kind(text)
+
+    return number
+
+
+def _parser() -> argparse.ArgumentParser:
+    layout: dict[str, Any] = {"formatter_class": argparse.RawDescriptionHelpFormatter, "allow_abbrev": False}
+    parser = argparse.ArgumentParser(
+        "refpass",
+        description="Look after the data that Airflow tasks pass by reference.",
+        epilog=f"example:\n  refpass audit\n\n{_EXIT_CODES}",
+        **layout,
+    )
+    parser.add_argument("--version", action="version", version=f"refpass {version('refpass')}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(run: Callable[..., Report], summary: str, example: str, *, database: bool = True) -> Any:
+        epilog = f"example:\n  refpass {example}\n\n{_EXIT_CODES}"
+        sub = commands.add_parser(run.__name__[1:], help=summary, description=summary, epilog=epilog, **layout)
+        sub.set_defaults(run=run)
+        sub.add_argument("--json", action="store_true", help="print JSON, and nothing else, on standard output")
+        if database:
+            sub.add_argument("--db", metavar="URL", help="the metadata database or a replica (default: Airflow's)")
+            sub.add_argument(
+                "--time-limit", metavar="SECONDS", type=_positive(float), default=300, help="for a query (default: 300)"
+            )
+        return sub.add_argument
+
+    add = command(
+        _audit, "Find the tasks that fill the metadata database.", "audit --db postgresql://reader@replica/airflow"
+    )
+    add("--limit", metavar="N", type=_positive(int), default=20, help="rows in each table (default: 20)")
+
+    add = command(
+        _doctor, "Check that this machine can use the store.", "doctor s3://my-bucket/refpass", database=False
+    )
+    add("uri", metavar="URI", nargs="?", help="a prefix (default: base_uri)")
+
+    add = command(_ls, "List what is stored.", "ls orders")
+    add("dag", metavar="DAG", nargs="?")
+    add("run_id", metavar="RUN", nargs="?")
+
+    add = command(_show, "Print the schema and the first rows of a stored value.", "show orders extract --verify")
+    add("what", metavar="REFERENCE|DAG", help="a reference as JSON, - to read one from standard input, or a DAG")
+    add("task", metavar="TASK", nargs="?")
+    add("run_id", metavar="RUN", nargs="?", help="default: the latest run in which the task stored something")
+    add("--map-index", metavar="N", type=int, help="one instance of a mapped task")
+    add("--rows", metavar="N", type=_positive(int), default=10, help="rows to print (default: 10)")
+    add("--verify", action="store_true", help="read all of it, and check every size, checksum and row count")
+
+    add = command(_prune, "Delete stored data that is old, or that nothing refers to.", "prune --older-than 14d --yes")
+    add("uri", metavar="URI", nargs="?", help="a prefix (default: base_uri)")
+    add("--older-than", metavar="AGE", help="only objects older than this, such as 14d or 12h")
+    add("--orphans", action="store_true", help="only objects that no XCom or asset event refers to")
+    add("--grace", metavar="AGE", default="1h", help="the least age of an orphan (default: 1h)")
+    add("--unknown-dags", action="store_true", help="go on even if the database knows none of the prefix's DAGs")
+    add("--yes", action="store_true", help="delete; without it, this is a dry run")
+    return parser

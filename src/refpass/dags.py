@@ -1,0 +1,125 @@
+"""`doctor` and `prune` as tasks, for an Airflow with no shell. Call them inside a DAG's definition."""
+
+import socket
+import time
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from refpass.airflow import compat
+from refpass.errors import ConfigError, MissingData, StorageError
+
+__all__ = ["doctor", "prune"]
+
+
+def doctor(uri: str | None = None, *, queues: Sequence[str] = (), readers: int = 4) -> Any:
+    """Add tasks that run `refpass doctor` on the workers, and read there what one of them wrote.
+
+    Airflow chooses the worker of each of the `readers`. With `queues`, there is one reader on each queue instead.
+    """
+    task = compat.task()
+    probe = task(task_id="doctor_write", multiple_outputs=False)(_write)(uri)
+    places = [{"queue": queue} for queue in queues] or [{}] * readers
+    reads = [task(task_id=f"doctor_read_{n}", **place)(_read)(uri, probe) for n, place in enumerate(places)]
+    removal = task(task_id="doctor_delete")(_delete)(uri, probe).as_teardown()
+    verdict = task(task_id="doctor_passed")(_passed)()
+    for read in reads:
+        read >> [removal, verdict]
+    return verdict
+
+
+def prune(older_than: str, uri: str | None = None, **options: Any) -> Any:
+    """Add a task that deletes what finished runs stored longer ago than this. `options` go to `@task`."""
+    return compat.task()(**{"task_id": "prune", "multiple_outputs": False, **options})(_prune)(older_than, uri)
+
+
+def _examine(uri: str | None) -> None:
+    from refpass.ops import doctor
+    from refpass.storage.store import log
+
+    findings = doctor.examine(uri)
+    for finding in findings:
+        log.info("%s: %s. %s", *finding)
+    if failed := [f"{finding.check}: {finding.detail}" for finding in findings if finding.status == doctor.FAILED]:
+        raise StorageError(f"on {socket.gethostname()}, {' '.join(failed)}")
+
+
+def _write(uri: str | None) -> dict[str, Any]:
+    """Checks this worker, and writes a value for the others to read."""
+    from refpass.airflow import connections
+    from refpass.ops import doctor
+
+    _examine(uri)
+    place = doctor.place_of(uri)
+    ref = doctor.write_probe(connections.open_store(place), place.uri)
+    return {"ref": ref, "host": socket.gethostname(), "prefix": place.uri, "backend": doctor.has_backend()}
+
+
+def _read(uri: str | None, probe: dict[str, Any]) -> None:
+    """Checks this worker, and reads what another one wrote."""
+    from refpass.airflow import connections
+    from refpass.handoff import locating
+    from refpass.ops import doctor
+
+    _examine(uri)
+    here, there = socket.gethostname(), probe["host"]
+    try:
+        locating.locator(connections.open_store)(probe["ref"]).whole()
+    except MissingData:
+        raise MissingData(
+            f"{here} cannot see what {there} wrote below {probe['prefix']}: the folder is not shared. "
+            "Set [refpass] base_uri to a bucket or a shared mount."
+        ) from None
+    if (own := doctor.place_of(uri).uri) != probe["prefix"]:
+        raise ConfigError(
+            f"base_uri is {own} on {here} and {probe['prefix']} on {there}. Set one shared place on both."
+        )
+    if doctor.has_backend() != probe["backend"]:
+        has, lacks = (there, here) if probe["backend"] else (here, there)
+        raise ConfigError(
+            f"a worker on {lacks} lacks the backend that one on {has} has. "
+            "Set [core] xcom_backend to refpass.XComBackend on every component."
+        )
+
+
+def _delete(uri: str | None, probe: dict[str, Any] | None) -> None:
+    """Deletes the value that the workers read."""
+    from refpass.airflow import connections
+    from refpass.ops import doctor
+    from refpass.storage import layout
+    from refpass.storage.uri import is_below
+
+    place = doctor.place_of(uri)
+    if probe and layout.of_reference(probe["ref"]) and is_below(probe["ref"]["path"], [place.uri]):
+        connections.open_store(place).delete(probe["ref"]["path"])
+
+
+def _passed() -> None:
+    """Succeeds if every worker passed."""
+
+
+def _prune(older_than: str, uri: str | None) -> dict[str, Any]:
+    """Deletes old data of finished runs."""
+    from refpass.airflow import connections
+    from refpass.ops import doctor, printing
+    from refpass.ops import prune as pruning
+    from refpass.storage import layout
+
+    ti = compat.current_context()["ti"]
+
+    @cache
+    def is_unfinished(dag: str, run: str) -> bool:
+        dag_id, run_id = layout.text_of(dag), layout.text_of(run)
+        if layout.segment(dag_id) != dag:  # an id so long that its folder's name is cut
+            return True
+        return bool(compat.count_unfinished_runs(ti, dag_id, run_id if layout.segment(run_id) == run else None))
+
+    rule = pruning.Rule(
+        time.time() - pruning.duration(older_than), lambda owner: bool(owner.dag) and is_unfinished(*owner[:2])
+    )
+    place = doctor.place_of(uri)
+    report = pruning.prune(connections.open_store(place), place.uri, rule, delete=True)
+    printing.prune(report)
+    if report["failures"]:
+        raise StorageError(f"{len(report['failures']):,} objects could not be deleted. The log lists them.")
+    return {name: report[name] for name in ("objects", "bytes")}

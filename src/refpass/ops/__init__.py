@@ -1,0 +1,1 @@
+"""The operator's jobs: audit, doctor, prune, ls and show."""

@@ -1,0 +1,122 @@
+"""Whether this machine can do everything that a task will: open the store, write, read, list and delete."""
+
+import os
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from refpass.airflow import compat, connections, settings
+from refpass.errors import ConfigError, CorruptData, RefpassError, StorageError
+from refpass.reference import Ref
+from refpass.storage import layout, uri
+from refpass.storage.store import Store
+from refpass.storage.uri import Place
+from refpass.transfer import writing
+from refpass.transfer.destination import Destination, Manner
+from refpass.transfer.reading import Stored
+
+OK, NOTE, FAILED = "ok", "note", "failed"
+
+
+class Finding(NamedTuple):
+    check: str
+    status: str
+    detail: str
+
+
+def examine(given: str | None = None) -> list[Finding]:
+    """Each check that the earlier ones allow."""
+    findings: list[Finding] = []
+
+    def check(name: str, step: Callable[[], Any], detail: Callable[[Any], str]) -> Any:
+        try:
+            result = step()
+        except RefpassError as error:
+            findings.append(Finding(name, FAILED, f"{type(error).__name__}: {error}"))
+            return None
+        findings.append(Finding(name, OK, detail(result)))
+        return result
+
+    place = check("settings", lambda: _place(given), lambda place: place.uri)
+    store = place and check(
+        "connection", lambda: connections.open_store(place), lambda store: _credentials(place, store)
+    )
+    ref = store and check("write", lambda: write_probe(store, place.uri), lambda ref: f"{ref['size']:,} bytes")
+    if ref:
+        check("read", lambda: Stored(ref, ref["path"], store).whole(), lambda _: "size and checksum match")
+        check("list", lambda: _find(store, ref), lambda _: "the object is listed")
+        check("delete", lambda: _delete(store, ref), lambda _: "the object is gone")
+    if place and place.scheme == "file" and (executor := settings.remote_executor()):
+        findings.append(
+            Finding("sharing", NOTE, f"{executor} needs this folder on every worker. The doctor DAG tests that.")
+        )
+    return [*findings, _backend()]
+
+
+def place_of(given: str | None) -> Place:
+    return uri.parse(given) if given else settings.base_for_writing()
+
+
+def _place(given: str | None) -> Place:
+    settings.threshold()
+    place = place_of(given)
+    settings.permit(place)
+    return place
+
+
+def _credentials(place: Place, store: Store) -> str:
+    if place.scheme == "file":
+        return "a local folder needs none"
+    return f"through {store.conn_id!r}" if store.conn_id else "none is set, so the store's own credential chain is used"
+
+
+def write_probe(store: Store, prefix: str) -> Ref:
+    """In a folder of its own, so that listing it is quick."""
+    stem = uri.join(prefix, "refpass-doctor", layout.saved_stem())
+    return writing.write(os.urandom(settings.threshold() + 1), Destination(store, stem), Manner())
+
+
+def _find(store: Store, ref: Ref) -> None:
+    if ref["path"] not in [entry.uri for entry in store.list(ref["path"].rpartition("/")[0])]:
+        raise CorruptData(
+            f"a listing does not show {ref['path']}, so cleanup and prune would miss it. Check the store."
+        )
+
+
+def _delete(store: Store, ref: Ref) -> None:
+    store.delete(ref["path"])
+    try:
+        store.stat(ref["path"])
+    except RefpassError:
+        return
+    raise StorageError(f"{ref['path']} is still there after it was deleted. Check the store's retention rules.")
+
+
+def backend_name() -> str:
+    return str(compat.conf().get("core", "xcom_backend", fallback=""))
+
+
+def has_backend() -> bool:
+    try:
+        return any(base.__module__.startswith("refpass.") for base in compat.xcom_class().__mro__)
+    except Exception as error:  # the setting can name anything
+        raise ConfigError(
+            f"[core] xcom_backend is {backend_name()!r}, which does not load ({error}). Mend it."
+        ) from None
+
+
+def _backend() -> Finding:
+    try:
+        if has_backend():
+            return Finding(
+                "backend",
+                OK,
+                f"stores values above {settings.threshold():,} bytes for DAGs {settings.get('backend_dags')!r}",
+            )
+    except ConfigError as error:
+        return Finding("backend", FAILED, f"ConfigError: {error}")
+    return Finding(
+        "backend",
+        NOTE,
+        f"[core] xcom_backend is {backend_name()}. The decorators work without refpass.XComBackend, "
+        "but other large values stay in the database.",
+    )

@@ -1,0 +1,142 @@
+"""The commands' reports as tables for people. Names and values are always printed as text, never as markup."""
+
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from rich.console import Console
+from rich.filesize import decimal
+from rich.table import Table
+from rich.text import Text
+
+from refpass.transfer.inspecting import printable
+
+_STYLES = {"fine": "green", "ok": "green", "tidy up": "yellow", "note": "yellow", "restructure": "red", "failed": "red"}
+_NUMBERS = {"XComs", "Size", "Total", "Largest", "Objects", "Rows", "Age"}
+_WIDE = 10_000
+
+
+def _console() -> Console:
+    console = Console(highlight=False)
+    return console if console.is_terminal else Console(highlight=False, width=_WIDE)  # a pipe gets whole lines
+
+
+def say(text: str = "") -> None:
+    _console().print(Text(printable(text)), soft_wrap=True)
+
+
+def error(error: Exception) -> None:
+    print(printable(f"{type(error).__name__}: {error}"), file=sys.stderr)
+
+
+def table(headers: Iterable[str], rows: Iterable[Iterable[Any]], *, plain: bool = False) -> None:
+    """`plain` is for a user's data, whose words mean nothing to us."""
+    grid = Table(box=None, pad_edge=False)
+    for header in headers:
+        right = header in _NUMBERS and not plain
+        grid.add_column(
+            Text(printable(header)),
+            justify="right" if right else "left",
+            overflow="ellipsis" if plain else "fold",
+            no_wrap=right,
+        )
+    for row in rows:
+        grid.add_row(*(Text(printable(str(cell)), "" if plain else _STYLES.get(str(cell), "")) for cell in row))
+    _console().print(grid)
+
+
+def audit(report: dict[str, Any]) -> None:
+    say(f"{report['xcoms']:,} XComs hold {decimal(report['bytes'])}.")
+    if report["xcoms"]:
+        say()
+        table(
+            ["DAG", "Task", "Run", "Key", "Size", "Verdict"],
+            (
+                [x["dag_id"], x["task_id"], x["run_id"], x["key"], decimal(x["bytes"]), x["verdict"]]
+                for x in report["largest"]
+            ),
+        )
+        say()
+        table(
+            ["DAG", "Task", "XComs", "Total", "Largest", "Verdict"],
+            (
+                [t["dag_id"], t["task_id"], f"{t['xcoms']:,}", decimal(t["bytes"]), decimal(t["largest"]), t["verdict"]]
+                for t in report["tasks"]
+            ),
+        )
+    say()
+    say("What to do next:" if report["offenders"] else "Nothing to do: every XCom is small, or holds only references.")
+    for step in report["next_steps"]:
+        say(f"  {step['dag_id']}.{step['task_id']}: {step['advice']}")
+    if more := report["offenders"] - len(report["next_steps"]):
+        say(f"  And {more:,} more tasks. Raise --limit to see them.")
+
+
+def doctor(report: dict[str, Any]) -> None:
+    table(["Check", "Result", "Detail"], (finding.values() for finding in report["checks"]))
+
+
+def prune(report: dict[str, Any]) -> None:
+    if report["dags"]:
+        table(
+            ["DAG", "Objects", "Size"],
+            ([d["dag_id"], f"{d['objects']:,}", decimal(d["bytes"])] for d in report["dags"]),
+        )
+    for failure in report["failures"]:
+        say(f"Not deleted: {failure['error']}")
+    amount = (
+        f"{report['objects']:,} of {report['listed']:,} objects below {report['prefix']}, {decimal(report['bytes'])}"
+    )
+    say(
+        f"Would delete {amount}. This was a dry run: add --yes to delete."
+        if report["dry_run"]
+        else f"Deleted {amount}."
+    )
+
+
+def ls(report: dict[str, Any]) -> None:
+    if not report["values"]:
+        say("Nothing is stored.")
+        return
+    table(
+        ["DAG", "Run", "Task", "Rows", "Size", "Age"],
+        (
+            [
+                v["dag_id"] or "(saved)",
+                v["run_id"],
+                v["task_id"],
+                "-" if v["rows"] is None else f"{v['rows']:,}",
+                decimal(v["bytes"]),
+                _age(v["age_seconds"]),
+            ]
+            for v in report["values"]
+        ),
+    )
+
+
+def _age(seconds: int) -> str:
+    return next(
+        f"{seconds // size}{unit}"
+        for unit, size in (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
+        if seconds >= size or size == 1
+    )
+
+
+def show(report: dict[str, Any]) -> None:
+    for value in report["values"]:
+        ref = value["reference"]
+        say(ref["path"])
+        say(f"{ref['type']} as {ref['format']}: {ref['row_count']:,} rows, {decimal(ref['size'])}")
+        if ref.get("schema"):
+            say()
+            table(["Column", "Type"], ref["schema"], plain=True)
+        if "schema_cut" in ref:
+            say(f"... of {ref['schema_cut']:,} columns")
+        say()
+        if value["rows"]:
+            table(value["columns"], value["rows"], plain=True)
+            say("" if value["verified"] or report["verified"] else "These rows are not verified. --verify checks them.")
+    if report["more"]:
+        say(f"And {report['more']:,} more values.")
+    if report["verified"]:
+        say("Verified: every size, checksum and row count matches.")

@@ -1,0 +1,51 @@
+"""A look at a stored value, for people: its first rows as text, and a check of all its bytes."""
+
+from collections import deque
+from typing import Any, NamedTuple
+
+from refpass import formats
+from refpass.storage import threads
+from refpass.transfer.reading import Stored
+
+_CELL = 200
+_COLUMNS = 50
+_PARTS = 20
+
+
+class Preview(NamedTuple):
+    columns: list[str]
+    rows: list[list[str]]
+    verified: bool
+
+
+def preview(stored: Stored, count: int) -> Preview:
+    items: list[Any] = []
+    verified = True
+    files = [file for file in stored.files if file.entry["row_count"]] or stored.files[:1]
+    for file in files[:_PARTS]:
+        if len(items) < count:
+            head = formats.module(stored.ref["format"]).head(file, count - len(items))
+            items, verified = items + head.rows, verified and head.verified
+    records = [item if type(item) is dict else {"value": item} for item in items]
+    columns = list(dict.fromkeys(key for record in records for key in record))[:_COLUMNS]
+    rows = [[as_text(record[key]) if key in record else "" for key in columns] for record in records]
+    return Preview(list(map(as_text, columns)), rows, verified)
+
+
+def as_text(cell: Any) -> str:
+    """Short, and with nothing in it that a terminal would act on."""
+    text = str(cell[:_CELL] if type(cell) is list else cell)
+    return printable(text if len(text) <= _CELL else text[: _CELL - 3] + "...")
+
+
+def printable(text: str) -> str:
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def verify(stored: Stored) -> None:
+    """Check every byte and every row count, in constant memory where the format allows it."""
+    threads.each(lambda file: deque(file.verified_at_the_end(), 0), stored.files, 2)
+    if stored.ref["format"] == "parquet":
+        threads.each(lambda file: formats.module("parquet").head(file, 1), stored.files, 2)
+    else:
+        deque(stored.batches(), 0)

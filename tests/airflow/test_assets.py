@@ -1,0 +1,76 @@
+import json
+import textwrap
+from datetime import timedelta
+
+import pandas as pd
+import pytest
+
+import refpass
+from refpass.airflow import database
+from tests.rig import airflow
+from tests.rig.airflow import Asset
+from tests.rig.same import assert_same
+
+pytestmark = pytest.mark.usefixtures("base")
+
+
+def frame(rows=3):
+    return pd.DataFrame({"id": range(rows)})
+
+
+def relay(ref: refpass.Ref):
+    return ref
+
+
+def test_an_event_carries_the_reference_and_cleanup_keeps_its_data():
+    asset, seen = Asset("test://orders"), []
+    with airflow.dag() as producer:
+        refpass.output(airflow.task(task_id="relay", outlets=[asset])(relay))(refpass.task(frame)(2))
+        refpass.cleanup()
+    with airflow.dag() as consumer:
+
+        @refpass.task
+        def report(df: pd.DataFrame, as_it_is):
+            seen.extend([df, as_it_is.uri])
+
+        report(asset, asset)
+    airflow.run(producer, airflow.DAY - timedelta(days=1)).assert_green()
+    ref = airflow.run(producer).assert_green().xcom("relay")
+    airflow.run(consumer).assert_green()
+    assert_same(seen, [frame(2), asset.uri])
+    with database.connect() as db:
+        table = "asset_event" if "asset_event" in db.tables else "dataset_event"
+        assert [json.loads(extra) for (extra,) in db.rows(f"SELECT extra FROM {table}")][-1] == {"refpass": ref}
+
+
+def test_an_asset_with_no_data_fails_the_consumer():
+    with airflow.dag() as dag:
+
+        @refpass.task
+        def report(df: pd.DataFrame): ...
+
+        report(Asset("test://never-produced"))
+    assert "carries data" in airflow.run(dag).error("report")
+
+
+@pytest.mark.skipif(airflow.VERSION < (3, 0), reason="@asset is new in 3.0")
+def test_asset_functions_pass_data(home):
+    source = """
+        import pandas as pd
+        from airflow.sdk import asset
+
+        import refpass
+
+        @asset(schedule=None)
+        @refpass.output
+        def orders():
+            return pd.DataFrame({"id": [1, 2]}), "north"
+
+        @asset(schedule=orders)
+        @refpass.inputs
+        def report(orders: tuple[pd.DataFrame, str]):
+            return [type(orders).__name__, len(orders[0]), orders[1]]
+    """
+    (file := home / "assets.py").write_text(textwrap.dedent(source))
+    runs = airflow.run_file(home, f"{file}:orders", f"{file}:report")
+    assert runs["report"].assert_green().xcom("report") == ["tuple", 2, "north"]

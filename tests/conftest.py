@@ -1,0 +1,194 @@
+import atexit
+import json
+import os
+import shutil
+import socket
+import tempfile
+import uuid
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import fsspec
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.rig import airflow, servers
+
+settings.register_profile("refpass", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("refpass")
+
+# Nothing of the developer's own Airflow or cloud accounts may reach a test.
+for name in list(os.environ):
+    if name.startswith(("AIRFLOW", "AWS_", "AZURE_", "GOOGLE_", "FSSPEC_")):
+        del os.environ[name]
+HOME = Path(tempfile.mkdtemp(prefix="refpass-home-"))
+atexit.register(shutil.rmtree, HOME, ignore_errors=True)
+# Until a test starts a server, each cloud client points at a port that this process holds and does not answer on.
+_held = socket.socket()
+_held.bind(("127.0.0.1", 0))
+atexit.register(_held.close)
+NOWHERE = f"http://127.0.0.1:{_held.getsockname()[1]}"
+os.environ.update(
+    airflow.SETTINGS,
+    AIRFLOW_HOME=str(HOME),
+    AWS_ENDPOINT_URL=NOWHERE,
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    AWS_DEFAULT_REGION="us-east-1",
+    STORAGE_EMULATOR_HOST=NOWHERE,
+    FSSPEC_GS='{"token": "anon", "project": "tests"}',
+    NO_GCE_CHECK="true",
+    GCSFS_NO_TELEMETRY="1",
+    GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",
+    ANONYMIZED_TELEMETRY="false",
+)
+fsspec.config.set_conf_env(fsspec.config.conf)
+airflow.make_home(HOME)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cluster", action="store_true", help="run the tests that start a whole Airflow deployment")
+    parser.addoption("--all-servers", action="store_true", help="fail, and do not skip, where a server is missing")
+
+
+@pytest.fixture(scope="session")
+def start(request):
+    """Starts a server for the rest of the session."""
+    with ExitStack() as stack:
+
+        def enter(server):
+            try:
+                return stack.enter_context(server())
+            except servers.NotInstalled as error:
+                (pytest.fail if request.config.getoption("--all-servers") else pytest.skip)(str(error))
+
+        yield enter
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = servers.ROOT.parent / "shared"
+    if not (folder / "corpus").is_dir():
+        pytest.skip("the shared test data is not beside this checkout")
+    return folder
+
+
+@pytest.fixture
+def home(tmp_path):
+    """An Airflow home of its own, for other processes."""
+    return airflow.make_home(tmp_path / "home")
+
+
+@pytest.fixture
+def base(tmp_path, monkeypatch):
+    folder = tmp_path / "base"
+    monkeypatch.setenv("AIRFLOW__REFPASS__BASE_URI", str(folder))
+    return folder
+
+
+@dataclass
+class Bucket:
+    """An empty place in some store. `env` gives a process the same access as `options`."""
+
+    uri: str
+    options: dict = field(default_factory=dict)
+    env: dict = field(default_factory=dict)
+
+    @property
+    def fs(self):
+        return fsspec.core.url_to_fs(self.uri, **self.options, skip_instance_cache=True, use_listings_cache=False)[0]
+
+    def files(self):
+        root = self.fs._strip_protocol(self.uri)
+        return sorted(self.uri + path[len(root) :] for path in self.fs.find(self.uri))
+
+    def connection(self, **changes):
+        fields = {"login": self.options["key"], "password": self.options["secret"]} | changes
+        return json.dumps({"conn_type": "aws", **fields, "extra": {"endpoint_url": self.options["endpoint_url"]}})
+
+
+def _new_bucket(scheme, options, env):
+    bucket = Bucket(f"{scheme}://b{uuid.uuid4().hex[:12]}", options, env)
+    bucket.fs.mkdir(bucket.uri.partition("://")[2])
+    return bucket
+
+
+def s3_bucket(endpoint):
+    env = {"AWS_ENDPOINT_URL": endpoint, "AWS_ACCESS_KEY_ID": servers.USER, "AWS_SECRET_ACCESS_KEY": servers.PASSWORD}
+    return _new_bucket("s3", {"endpoint_url": endpoint, "key": servers.USER, "secret": servers.PASSWORD}, env)
+
+
+@pytest.fixture(scope="session")
+def s3_server(start):
+    return start(servers.s3)
+
+
+@pytest.fixture(scope="session")
+def minio_server(start):
+    """For what moto does not enforce, such as passwords and policies."""
+    return start(servers.minio)
+
+
+@pytest.fixture(scope="session")
+def gcs_server(start):
+    return start(servers.gcs)
+
+
+@pytest.fixture(scope="session")
+def azure_server(start):
+    return start(servers.azurite)
+
+
+@pytest.fixture(scope="session")
+def postgres_server(start):
+    return start(servers.postgres)
+
+
+@pytest.fixture(scope="session")
+def mariadb_server(start):
+    return start(servers.mariadb)
+
+
+@pytest.fixture
+def s3(s3_server):
+    return s3_bucket(s3_server)
+
+
+@pytest.fixture
+def minio(minio_server):
+    return s3_bucket(minio_server)
+
+
+@pytest.fixture
+def gcs(request):
+    pytest.importorskip("gcsfs")
+    endpoint = request.getfixturevalue("gcs_server")
+    return _new_bucket("gs", {"endpoint_url": endpoint, "token": "anon", "project": "tests"}, {"STORAGE_EMULATOR_HOST": endpoint})
+
+
+@pytest.fixture
+def azure(request):
+    pytest.importorskip("adlfs")
+    text = request.getfixturevalue("azure_server")
+    return _new_bucket("abfs", {"connection_string": text}, {"AZURE_STORAGE_CONNECTION_STRING": text})
+
+
+@pytest.fixture
+def memory():
+    return Bucket(f"memory://b{uuid.uuid4().hex[:12]}")
+
+
+@pytest.fixture
+def local(tmp_path):
+    return Bucket(str(tmp_path / "store"))
+
+
+@pytest.fixture
+def bucket(request, monkeypatch):
+    """The store that the test is parametrized with, also reachable without options."""
+    found = request.getfixturevalue(request.param)
+    for name, value in found.env.items():
+        monkeypatch.setenv(name, value)
+    return found

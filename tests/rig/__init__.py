@@ -1,0 +1,1 @@
+"""Real servers, a real Airflow, and the helpers that the tests share."""
