@@ -13,9 +13,12 @@ import fsspec
 import pytest
 from hypothesis import HealthCheck, settings
 
+import refpass
 from tests.rig import airflow, servers
 
-settings.register_profile("refpass", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "refpass", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("refpass")
 
 # Nothing of the developer's own Airflow or cloud accounts may reach a test.
@@ -86,6 +89,16 @@ def base(tmp_path, monkeypatch):
     folder = tmp_path / "base"
     monkeypatch.setenv("AIRFLOW__REFPASS__BASE_URI", str(folder))
     return folder
+
+
+@pytest.fixture
+def through(tmp_path):
+    """Saves a value and loads it again."""
+
+    def round_trip(value, as_type=None, *, format=None, exact=True, **options):
+        return refpass.load(refpass.save(value, tmp_path, format=format, exact=exact), as_type, **options)
+
+    return round_trip
 
 
 @dataclass
@@ -165,7 +178,9 @@ def minio(minio_server):
 def gcs(request):
     pytest.importorskip("gcsfs")
     endpoint = request.getfixturevalue("gcs_server")
-    return _new_bucket("gs", {"endpoint_url": endpoint, "token": "anon", "project": "tests"}, {"STORAGE_EMULATOR_HOST": endpoint})
+    return _new_bucket(
+        "gs", {"endpoint_url": endpoint, "token": "anon", "project": "tests"}, {"STORAGE_EMULATOR_HOST": endpoint}
+    )
 
 
 @pytest.fixture

@@ -88,7 +88,10 @@ def test_a_querys_result_feeds_a_decorated_task_and_a_result_feeds_a_query(tmp_p
             return {"text": "".join(row[1] for row in rows) * 2000}
 
         refpass.inputs(SQLExecuteQueryOperator)(
-            task_id="insert", conn_id="shop", sql="create table t as select :text as text", parameters=summarize(query.output)
+            task_id="insert",
+            conn_id="shop",
+            sql="create table t as select :text as text",
+            parameters=summarize(query.output),
         )
     airflow.run(dag).assert_green()
     with closing(sqlite3.connect(tmp_path / "shop.db")) as db:

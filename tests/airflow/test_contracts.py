@@ -31,7 +31,9 @@ def frame(rows=3):
     return pandas.DataFrame({"id": range(rows)})
 
 
-@pytest.mark.parametrize(("damage", "error"), [(Path.unlink, "MissingData"), (lambda p: p.write_bytes(p.read_bytes()[:50]), "CorruptData")])
+@pytest.mark.parametrize(
+    ("damage", "error"), [(Path.unlink, "MissingData"), (lambda p: p.write_bytes(p.read_bytes()[:50]), "CorruptData")]
+)
 def test_a_damaged_object_fails_the_consumer_before_it_is_called(damage, error):
     with airflow.dag() as dag:
         made = refpass.task(task_id="make")(lambda: list(range(500)))()
@@ -55,7 +57,12 @@ def test_annotations_choose_the_type_also_when_their_names_are_local_or_not_impo
             id: int
 
         @refpass.task
-        def take(table: Table, rows: list[Row], some: Annotated[pd.DataFrame, refpass.Read(filters=[("id", ">", 1)])], ref: refpass.Ref):
+        def take(
+            table: Table,
+            rows: list[Row],
+            some: Annotated[pd.DataFrame, refpass.Read(filters=[("id", ">", 1)])],
+            ref: refpass.Ref,
+        ):
             seen.update(table=table.to_pydict(), rows=rows, some=some.id.tolist(), ref=ref["row_count"])
 
         take(*[refpass.task(frame)()] * 4)
@@ -143,7 +150,11 @@ def test_none_fails_where_data_was_promised():
 
 def test_zero_rows_fail_or_skip_as_asked(base):
     with airflow.dag() as dag:
-        for name, options in {"fail": {"on_empty": "fail"}, "skip": {"on_empty": "skip"}, "few": {"min_rows": 1}}.items():
+        for name, options in {
+            "fail": {"on_empty": "fail"},
+            "skip": {"on_empty": "skip"},
+            "few": {"min_rows": 1},
+        }.items():
             refpass.task(task_id=name, **options)(frame)(0)
     run = airflow.run(dag)
     assert run.states == {"fail": "failed", "skip": "skipped", "few": "failed"}
@@ -174,7 +185,9 @@ def test_a_consumer_without_inputs_may_ask_for_the_reference_or_get_what_is_smal
         def wants_the_dict(given: dict): ...
 
         made = refpass.task(frame)()
-        lists = [refpass.task(task_id=f"list{n}")(lambda value=value: value)() for n, value in enumerate([[1, 2], ["a"], []])]
+        lists = [
+            refpass.task(task_id=f"list{n}")(lambda value=value: value)() for n, value in enumerate([[1, 2], ["a"], []])
+        ]
         pointers(made, made, *lists)
         wants_the_dict(refpass.task(task_id="large")(lambda: {"text": "x" * 5000})())
     run = airflow.run(dag)

@@ -40,7 +40,9 @@ def test_chunks_fan_out_and_join_again(streamed):
             return df
 
         @refpass.task
-        def join(whole: pd.DataFrame, pieces, records: list[dict], one_by_one: Iterator[pd.DataFrame], unmapped: pd.DataFrame):
+        def join(
+            whole: pd.DataFrame, pieces, records: list[dict], one_by_one: Iterator[pd.DataFrame], unmapped: pd.DataFrame
+        ):
             seen.extend([whole, pieces, records, list(one_by_one), unmapped])
 
         chunks = split()
@@ -166,7 +168,9 @@ def test_fan_in_makes_the_same_xcom_calls_for_any_number_of_instances(monkeypatc
     from airflow.sdk.api.client import Client
 
     calls, send = [], Client.send
-    monkeypatch.setattr(Client, "send", lambda self, request, **more: calls.append(request) or send(self, request, **more))
+    monkeypatch.setattr(
+        Client, "send", lambda self, request, **more: calls.append(request) or send(self, request, **more)
+    )
     counts = []
     for instances in (2, 6):
         with airflow.dag() as dag:

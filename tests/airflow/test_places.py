@@ -68,7 +68,9 @@ def test_credentials_withdrawn_between_producer_and_consumer(minio, monkeypatch)
     monkeypatch.setenv("AIRFLOW_CONN_LAKE", minio.connection())
     with airflow.dag() as dag:
         made = refpass.task(minio.uri, conn_id="lake")(frame)()
-        withdraw = task(task_id="withdraw")(lambda: monkeypatch.setenv("AIRFLOW_CONN_LAKE", minio.connection(password="old-pw-123")))()
+        withdraw = task(task_id="withdraw")(
+            lambda: monkeypatch.setenv("AIRFLOW_CONN_LAKE", minio.connection(password="old-pw-123"))
+        )()
         made >> withdraw >> refpass.task(task_id="take")(lambda df: None)(made)
     error = airflow.run(dag).error("take")
     assert error.startswith("StorageError: argument 'df' of task 'take': no permission to read s3://")

@@ -35,7 +35,10 @@ _HOMES = {
     "PokeReturnValue": ("airflow.sensors.base", "airflow.sdk"),
     "PythonOperator": ("airflow.operators.python", "airflow.providers.standard.operators.python"),
     "BranchPythonOperator": ("airflow.operators.python", "airflow.providers.standard.operators.python"),
-    "AirflowSkipException": ("airflow.exceptions", "airflow.sdk.exceptions" if VERSION >= (3, 2) else "airflow.exceptions"),
+    "AirflowSkipException": (
+        "airflow.exceptions",
+        "airflow.sdk.exceptions" if VERSION >= (3, 2) else "airflow.exceptions",
+    ),
 }
 
 
@@ -131,7 +134,14 @@ def run(dag, date=DAY, **options):
         result = dag.test(**when, **options)
     states = {_name(ti.task_id, _index(ti)): getattr(ti.state, "value", ti.state) for ti in result.get_task_instances()}
     errors = {name: error for name, error in errors.items() if states.get(name) == "failed"}
-    return Run(dag.dag_id, result.run_id, getattr(result.state, "value", result.state), states, errors, os.environ["AIRFLOW_HOME"])
+    return Run(
+        dag.dag_id,
+        result.run_id,
+        getattr(result.state, "value", result.state),
+        states,
+        errors,
+        os.environ["AIRFLOW_HOME"],
+    )
 
 
 def _index(ti):
@@ -149,7 +159,9 @@ def _failures():
         def on_task_instance_failed(self, previous_state, task_instance, error):
             errors[_name(task_instance.task_id, task_instance.map_index)] = f"{type(error).__name__}: {error}"
 
-    manager = import_module("airflow.sdk.listener" if VERSION >= (3, 2) else "airflow.listeners.listener").get_listener_manager()
+    manager = import_module(
+        "airflow.sdk.listener" if VERSION >= (3, 2) else "airflow.listeners.listener"
+    ).get_listener_manager()
     manager.add_listener(listener := Listener())
     try:
         yield errors
@@ -179,8 +191,12 @@ def _register(dag):
 def run_file(home, *steps, env=None):
     """Run DAGs in a new process. A step is a file, for all its DAGs, or `file:dag_id`."""
     report = Path(home, "runs.json")
-    done = command("python", "-m", "tests.rig.airflow", report, *steps, env={"AIRFLOW_HOME": home, **(env or {})}, cwd=ROOT)
-    return {each["dag_id"]: Run(**each | {"output": done.stdout + done.stderr}) for each in json.loads(report.read_text())}
+    done = command(
+        "python", "-m", "tests.rig.airflow", report, *steps, env={"AIRFLOW_HOME": home, **(env or {})}, cwd=ROOT
+    )
+    return {
+        each["dag_id"]: Run(**each | {"output": done.stdout + done.stderr}) for each in json.loads(report.read_text())
+    }
 
 
 def _main(report, *steps):

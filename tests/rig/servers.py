@@ -191,5 +191,7 @@ def mariadb():
 @contextmanager
 def redis():
     port = free_port()
-    with process([program("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", ""], ready=lambda: listens(port)):
+    with process(
+        [program("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", ""], ready=lambda: listens(port)
+    ):
         yield f"redis://127.0.0.1:{port}/0"

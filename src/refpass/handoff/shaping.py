@@ -11,7 +11,7 @@ from typing import Any
 from refpass.errors import ConfigError, LossyValue
 from refpass.handoff import xcom
 from refpass.reference import is_ref
-from refpass.values import kinds, survey
+from refpass.values import kinds, survey, tagged
 
 # More arrays than this in one container are cells, such as embeddings, and not tables of their own.
 _MAX_ARRAYS = 100
@@ -74,9 +74,11 @@ def _shape_container(container: Any, depth: int, *, keep_rest: bool = False) -> 
     def shape_member(member: Any) -> Any:
         if not is_ref(member) and holds_tables(member, or_refs=True):
             return _shape_container(member, depth + 1, keep_rest=keep_rest)
-        if keep_rest:
-            return Slot(member) if kinds.kind_of(member) in kinds.TABLES else member
-        return shape(member, empty_inline=True)
+        if not keep_rest:
+            return shape(member, empty_inline=True)
+        if not survey.is_tree(member):
+            tagged.Encoder().encode(member)  # refuses a cycle, or too deep a value, before it is walked
+        return Slot(member) if kinds.kind_of(member) in kinds.TABLES else member
 
     return rebuilt(container, shape_member)
 

@@ -18,8 +18,9 @@ from refpass.storage.uri import redact
 
 _IN_MEMORY = 32 * 2**20
 _MAX_WORKERS = 16
+_AZURE = {"abfs", "abfss", "az"}
 # These show an object only once its upload is complete. Elsewhere, a rename does that.
-_ATOMIC = {"s3", "s3a", "gs", "gcs", "abfs", "abfss", "az", "memory"}
+_ATOMIC = {"s3", "s3a", "gs", "gcs", "memory", *_AZURE}
 _DENIALS = ("forbidden", "denied", "authoriz", "authentic", "credentials", "401", "403")
 
 
@@ -44,24 +45,27 @@ class RemoteStore:
     @contextmanager
     def writer(self, uri: str) -> Iterator[Callable[[Any], None]]:
         """The bytes are collected first, because an open fsspec file commits what it has when an error closes it."""
-        held = bytearray()
+        # After an upload from memory, adlfs fails on a ':' or a '[' in the name of the first folder.
+        room = -1 if self._scheme in _AZURE else _IN_MEMORY
+        held: list[bytes] = []
         with ExitStack() as stack:
-            spool: list[Any] = []
+            spool: Any = None
 
             def write(data: Any) -> None:
-                if not spool and len(held) + len(data) <= _IN_MEMORY:
-                    held.extend(data)
-                    return
-                with spooling():
-                    if not spool:
-                        spool.append(stack.enter_context(tempfile.NamedTemporaryFile(prefix="refpass-")))
-                        spool[0].write(held)
-                        held.clear()
-                    spool[0].write(data)
-                    spool[0].flush()
+                nonlocal room, spool
+                held.append(bytes(data))
+                if (room := room - len(data)) < 0:
+                    with spooling():
+                        spool = spool or stack.enter_context(tempfile.NamedTemporaryFile(prefix="refpass-"))
+                        spool.writelines(held)
+                        spool.flush()
+                    held.clear()
 
+            write(b"")
             yield write
-            self._call("write", uri, lambda alive: self._upload(uri, spool[0].name if spool else bytes(held), alive))
+            content = spool.name if spool else b"".join(held)
+            held.clear()
+            self._call("write", uri, lambda alive: self._upload(uri, content, alive))
 
     def _upload(self, uri: str, content: str | bytes, alive: Callable[[], None]) -> None:
         target = uri if self._scheme in _ATOMIC else layout.temporary(uri)

@@ -55,7 +55,7 @@ def parse(text: bytes, ref: Ref) -> tuple[list[Part], bool]:
     what = f"the manifest of {ref['path']}"
     try:
         manifest = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
-        reference.check_version(msgspec.json.decode(manifest["refpass"][:64]), what)
+        reference.check_version(msgspec.json.decode(memoryview(manifest["refpass"])[:64]), what)
         split = msgspec.json.decode(manifest["split"], type=bool)
         # Counted before they are decoded, since a tiny entry takes far more memory than its text.
         listed = msgspec.json.decode(manifest["parts"], type=list[msgspec.Raw])

@@ -65,10 +65,12 @@ def fetch(source: Source, kind: str, selection: Selection, *, batched: bool = Fa
 
 
 @contextmanager
-def _readable(blocks: BlockReader | None) -> Iterator[None]:
+def _readable(blocks: BlockReader | None = None) -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, OSError, KeyError) as error:
+    except MemoryError:
+        raise
+    except (*cells.REFUSALS, OSError, LookupError) as error:
         if blocks and blocks.failure:
             raise blocks.failure from None
         raise CorruptData(
@@ -137,12 +139,13 @@ def _narrow(rows: Rows, plan: Plan) -> Rows:
 def decode(pieces: list[Rows], kind: str) -> Any:
     """One value from the rows of files that share a layout."""
     layout, positions = pieces[0].layout, _concatenate([piece.positions for piece in pieces])
-    table = pa.concat_tables([piece.table for piece in pieces]) if pieces[1:] else pieces[0].table
-    if not table.num_columns or not layout["fields"]:
-        table = pa.table({"": pa.nulls(len(positions))}).select([])
-    if layout.get("plain"):
-        return kinds.restore(table, kind)
-    return kinds.module(kind).decode(table, layout, positions, kind)
+    with _readable():
+        table = pa.concat_tables([piece.table for piece in pieces]) if pieces[1:] else pieces[0].table
+        if not table.num_columns or not layout["fields"]:
+            table = pa.table({"": pa.nulls(len(positions))}).select([])
+        if layout.get("plain"):
+            return kinds.restore(table, kind)
+        return kinds.module(kind).decode(table, layout, positions, kind)
 
 
 def select(table: Any, selection: Selection) -> Any:

@@ -86,7 +86,8 @@ def decode(column: Any, spec: cells.Spec) -> Any:
         return to_masked(column, dtype.numpy_dtype)
     if family == "string" and "cells" not in spec:
         if isinstance(dtype, pd.StringDtype):
-            return dtype.__from_arrow__(column)
+            # Before 2.2, pandas takes Arrow's small strings only.
+            return dtype.__from_arrow__(column.cast(pa.array(pd.array([""], dtype)).type))
         spec = spec | {"missing": np.nan}
     if family == "arrow":
         return pd.arrays.ArrowExtensionArray(arrow.decode_column(column, dtype.pyarrow_dtype, spec))
