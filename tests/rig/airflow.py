@@ -31,6 +31,8 @@ _HOMES = {
     "task": ("airflow.decorators", "airflow.sdk"),
     "task_group": ("airflow.decorators", "airflow.sdk"),
     "BaseOperator": ("airflow.models", "airflow.sdk"),
+    "BaseOperatorLink": ("airflow.models.baseoperatorlink", "airflow.sdk"),
+    "DateTimeTrigger": ("airflow.triggers.temporal", "airflow.providers.standard.triggers.temporal"),
     "Metadata": ("airflow.datasets.metadata", "airflow.sdk"),
     "PokeReturnValue": ("airflow.sensors.base", "airflow.sdk"),
     "PythonOperator": ("airflow.operators.python", "airflow.providers.standard.operators.python"),
@@ -172,6 +174,7 @@ def _failures():
 def _register(dag):
     """What the DAG processor does for a DAG in a file."""
     if VERSION < (3, 0):
+        import_module("airflow.providers.fab.auth_manager.models")  # a run's notes refer to its table of users
         type(dag).bulk_write_to_db([dag])
         return
     from airflow.dag_processing.bundles.manager import DagBundlesManager
@@ -179,6 +182,9 @@ def _register(dag):
     from airflow.serialization import serialized_objects
     from airflow.utils.session import create_session
 
+    if VERSION < (3, 1):  # left alone, it prints every message to the supervisor, with the secrets to mask
+        structlog = import_module("structlog")
+        structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("info"))
     DagBundlesManager().sync_bundles_to_db()
     dag.relative_fileloc = os.path.basename(dag.fileloc)
     lazy = serialized_objects.LazyDeserializedDAG
@@ -199,14 +205,19 @@ def run_file(home, *steps, env=None):
     }
 
 
-def _main(report, *steps):
+def parse(file):
+    """The DAGs in a file, by id."""
     bags = import_module("airflow.dag_processing.dagbag" if VERSION >= (3, 2) else "airflow.models.dagbag")
+    bag = bags.DagBag(str(file), safe_mode=False)
+    assert bag.dags and not bag.import_errors, bag.import_errors
+    return bag.dags
+
+
+def _main(report, *steps):
     runs = []
     for step in steps:
         file, _, dag_id = step.partition(":")
-        bag = bags.DagBag(file, safe_mode=False)
-        assert not bag.import_errors, bag.import_errors
-        runs += [vars(run(each)) for each in bag.dags.values() if dag_id in ("", each.dag_id)]
+        runs += [vars(run(each)) for each in parse(file).values() if dag_id in ("", each.dag_id)]
     Path(report).write_text(json.dumps(runs))
 
 

@@ -17,7 +17,7 @@ from tests.rig.same import assert_same
 ZONES = st.sampled_from(
     [None, dt.timezone.utc, ZoneInfo("Europe/Oslo"), dt.timezone(dt.timedelta(hours=-3, minutes=-30))]
 )
-MOMENTS = st.datetimes(dt.datetime(1980, 1, 1), dt.datetime(2200, 1, 1))
+MOMENTS = st.datetimes(dt.datetime(1980, 1, 1), dt.datetime(2037, 1, 1))  # pytz, under pandas 2, ends there
 NUMPY_SCALARS = (
     st.sampled_from(["i1", "u8", "f4", "f8", "?", "M8[ns]", "m8[s]"]).map(np.dtype).flatmap(arrays.from_dtype)
 )

@@ -176,7 +176,14 @@ def is_asset(value: Any) -> bool:
 
 def record_metadata(metadata: Any, context: Any) -> None:
     """What Airflow's runner does with a yielded Metadata."""
-    asset, alias = (metadata.uri, metadata.alias_name) if version() < (3, 0) else (metadata.asset, metadata.alias)
+    if version() < (3, 0):
+        datasets = import_module("airflow.datasets")
+        asset, alias = (
+            datasets.Dataset(metadata.uri),
+            metadata.alias_name and datasets.DatasetAlias(metadata.alias_name),
+        )
+    else:
+        asset, alias = metadata.asset, metadata.alias
     context["outlet_events"][asset].extra.update(metadata.extra)
     if alias:
         context["outlet_events"][alias].add(asset, extra=dict(metadata.extra))

@@ -141,8 +141,8 @@ def _wrap(function: Any, asked: dict[str, Any]) -> Any:
     wrapper = generate if plan.output is None and inspect.isgeneratorfunction(plan.function) else call
     functools.update_wrapper(wrapper, plan.function)
     setattr(wrapper, ATTRIBUTE, plan)
-    if _returns_mapping(plan.function):
-        wrapper.__annotations__ = wrapper.__annotations__ | {"return": dict}  # Airflow would look it up in our module
+    if isinstance(wrapper.__annotations__.get("return"), str):  # Airflow would evaluate the text in our module
+        wrapper.__annotations__ = wrapper.__annotations__ | {"return": dict if _returns_mapping(plan.function) else Any}
     return wrapper
 
 

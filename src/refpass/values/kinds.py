@@ -60,7 +60,7 @@ def module(kind: str) -> Any:
         if error.name != "polars":
             raise
         raise ConfigError(
-            "the value is a Polars frame: pip install 'refpass[polars]', or annotate the argument as another table."
+            "the value is a Polars frame, and this machine lacks Polars: pip install 'refpass[polars]'"
         ) from None
 
 

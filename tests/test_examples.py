@@ -1,0 +1,88 @@
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import refpass
+from tests.rig import airflow
+from tests.rig.servers import ROOT
+
+DAGS = ROOT / "examples/dags"
+
+
+def run(name, dag_id=None, **conf):
+    bag = airflow.parse(DAGS / f"{name}.py")
+    return airflow.run(bag[dag_id or name], run_conf=conf)
+
+
+pytestmark = pytest.mark.usefixtures("base")
+
+
+def test_daily_orders(tmp_path, base):
+    done = run("daily_orders", lake=str(tmp_path)).assert_green()
+    orders = pd.read_parquet(tmp_path / "orders/2026-01-31/orders.parquet")
+    with closing(sqlite3.connect(Path(done.home, "warehouse.db"))) as warehouse:
+        assert warehouse.execute("SELECT count(*), sum(cents) FROM orders").fetchone() == (
+            len(orders),
+            orders.cents.sum(),
+        )
+    assert done.xcom("announce") == f"{len(orders):,} orders are at {done.xcom('transform')['path']}"
+    assert not list(base.rglob("*.parquet"))
+
+
+def test_embeddings():
+    pytest.importorskip("chromadb")
+    done = run("embeddings").assert_green()
+    assert (done.xcom("transform")["row_count"], done.xcom("load")) == (800, 800)
+
+
+def test_embeddings_fails_red_when_there_are_no_chunks():
+    done = run("embeddings", min_words=100)
+    assert (done.state, done.states["load"]) == ("failed", "upstream_failed")
+    assert done.error("transform") == (
+        "EmptyData: task 'transform': it returned no rows, and on_empty is 'fail', so nothing was passed on. "
+        "Look at this task's input and filters to see where the rows went."
+    )
+
+
+def test_several_stores(s3, gcs, base, monkeypatch):
+    for name, value in (gcs.env | {"AIRFLOW_CONN_LAKE": s3.connection()}).items():
+        monkeypatch.setenv(name, value)
+    done = run("several_stores", raw=s3.uri.replace("://", "://lake@"), reports=gcs.uri).assert_green()
+    assert [s3.files(), gcs.files()] == [[done.xcom(task)["path"]] for task in ("readings", "report")]
+    assert done.xcom("frosts")["path"].startswith(str(base))
+    counts = [{"sensor": f"s{n}", "count": 250 if n else 500} for n in range(4)]
+    assert json.loads(gcs.fs.cat_file(gcs.files()[0])) == counts
+
+
+def test_fan_out():
+    done = run("fan_out").assert_green()
+    assert (len(done.xcom("download")), done.xcom("total")) == (4, {"rows": 4000, "score": 18_000})
+
+
+def test_classic():
+    before, after = (run("classic", dag_id).assert_green() for dag_id in ("classic_before", "classic_after"))
+    assert before.xcom("count_active") == after.xcom("count_active") == 1250
+    assert before.xcom("extract", "users") == refpass.load(after.xcom("extract", "users"))
+
+
+def test_assets():
+    run("assets", "prices_producer").assert_green()
+    assert run("assets", "prices_consumer").assert_green().xcom("cheapest") == "salt"
+
+
+def test_doctor(base):
+    assert set(run("doctor", "refpass_doctor").assert_green().states.values()) == {"success"}
+    assert not [path for path in base.rglob("*") if path.is_file()]
+
+
+def test_the_demo_prints_the_reference_and_both_sizes(home):
+    if airflow.VERSION >= (3, 4):
+        pytest.skip("the demo installs the newest release")
+    printed = airflow.command("python", ROOT / "examples/demo.py", home).stdout
+    ref = json.loads(printed[printed.index("{") : printed.index("}") + 1])
+    assert f"In storage: {ref['size']:>9,} bytes" in printed
+    assert f"loaded {len(refpass.load(ref)):,} rows" in printed
