@@ -18,7 +18,7 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.dev .cache/minio
+bench: .venv/.dev servers
 	$(BIN)/python -m benchmarks $(ARGS)
 
 cluster-test: .venv/.dev servers

@@ -39,6 +39,14 @@ def test_a_typed_frames_file_holds_no_surprise(read, streamed, tmp_path):
     assert read(ref["path"]) == ROWS * (1 + streamed)
 
 
+@pytest.mark.parametrize("read", [with_pandas, with_polars, with_duckdb])
+@pytest.mark.parametrize("exact", [True, False])
+def test_the_encodings_of_a_large_file_are_read_too(read, exact, tmp_path):
+    start, noise = dt.datetime(2026, 1, 31), np.random.default_rng(0).random(9000).tolist()
+    rows = [{"id": n, "at": start + dt.timedelta(seconds=n), "x": x, "text": f"t{n}"} for n, x in enumerate(noise)]
+    assert read(refpass.save(pd.DataFrame(rows), tmp_path, exact=exact)["path"]) == rows
+
+
 def test_pandas_restores_the_index_and_dtypes_from_one_file_and_from_parts(tmp_path):
     frame = pd.DataFrame(
         {"n": pd.array([1, None] * 1_000_000), "x": np.arange(2e6)},

@@ -1,6 +1,5 @@
 """One JSON document. A table is written as its records."""
 
-import gc
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain
@@ -10,7 +9,7 @@ from typing import Any
 import msgspec
 
 from refpass.errors import CorruptData, LossyValue, brief
-from refpass.formats import Facts, Head, Selection
+from refpass.formats import Facts, Head, Selection, collector
 from refpass.formats.checksums import Sink, Source, beginning
 from refpass.values import kinds, loose, models, tagged
 from refpass.values.scalars import type_name
@@ -60,19 +59,14 @@ def read(source: Source, kind: str, selection: Selection, *, batched: bool) -> I
     yield finish(value, source, kind, selection)
 
 
+@collector.paused()
 def parse(data: Any, load: Callable[[Any], Any], *, has_tags: bool) -> Any:
-    # The collector would scan the growing value again and again, and it can hold no cycle.
-    collecting = gc.isenabled()
-    gc.disable()
     try:
         return tagged.decode(load(data)) if has_tags else load(data)
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise CorruptData(
             f"the file is not the JSON that its reference says ({brief(error)}). Write it again."
         ) from None
-    finally:
-        if collecting:
-            gc.enable()
 
 
 def finish(value: Any, source: Source, kind: str, selection: Selection) -> Any:

@@ -56,7 +56,7 @@ def is_plain(value: Any) -> bool:
         return all(
             level.types <= _JSON_TYPES
             and set(map(type, chain.from_iterable(level.only(dict)))) <= {str}
-            and isfinite(sum(level.only(float)))
+            and (float not in level.types or isfinite(sum(filter(float.__instancecheck__, level.items))))
             for level in levels(value)
         )
     except Tangled:

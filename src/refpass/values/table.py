@@ -68,6 +68,10 @@ def to_array(data: Any) -> Any:
     return pa.array(data, from_pandas=True) if isinstance(data, np.ndarray) else data
 
 
+def has_layout(schema: Any) -> bool:
+    return _KEY in (schema.metadata or {})
+
+
 def layout_of(schema: Any) -> Layout:
     text = (schema.metadata or {}).get(_KEY)
     if text is None:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from refpass.errors import CorruptData, brief
-from refpass.formats import Head, Selection
+from refpass.formats import Head, Selection, collector
 from refpass.formats.checksums import BlockReader, Source
 from refpass.formats.parquet.writing import BLOCKS_KEY, encode
 from refpass.values import cells, kinds
@@ -136,6 +136,7 @@ def _narrow(rows: Rows, plan: Plan) -> Rows:
     return Rows(table, rows.layout, positions)
 
 
+@collector.paused()
 def decode(pieces: list[Rows], kind: str) -> Any:
     """One value from the rows of files that share a layout."""
     layout, positions = pieces[0].layout, _concatenate([piece.positions for piece in pieces])

@@ -8,19 +8,19 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from refpass.errors import LossyValue, brief
-from refpass.formats import Facts
+from refpass.formats import Facts, collector
 from refpass.formats.checksums import Sink
 from refpass.values import arrow, kinds
-from refpass.values.table import Encoded, unique_names
+from refpass.values.table import Encoded, has_layout, unique_names
 
 BLOCKS_KEY = "refpass.blocks"
 _PART_BYTES = 16 * 2**20
 _CHUNK_BYTES = 128 * 2**10
 _GROUP_ROWS = 2**17
 _SAMPLE = 2048
-_CODEC = "snappy"
 
 
+@collector.paused()
 def encode(value: Any, *, exact: bool) -> Encoded:
     kind = kinds.kind_of(value)
     module = kinds.module(kind if kind in kinds.TABLES else kinds.RECORDS)
@@ -45,6 +45,7 @@ def write(value: Any, sink: Sink, *, exact: bool) -> Facts:
     return write_rows(encoded, range(encoded.rows), sink)
 
 
+@collector.paused()
 def write_rows(encoded: Encoded, rows: range, sink: Sink) -> Facts:
     step = rows_per_part(encoded)
     write_tables((encoded.take(start, min(start + step, rows.stop)) for start in rows[::step] or [0]), sink)
@@ -68,15 +69,19 @@ def write_tables(tables: Iterable[Any], sink: Sink) -> None:
 
 def _tuning(table: Any) -> dict[str, Any]:
     """Building a dictionary of distinct values, or compressing random floats, takes time and saves nothing."""
+    # A small file gains nothing from the fastest encodings, and one for outside readers must open anywhere.
     if table.num_rows < 2 * _SAMPLE and table.nbytes < 2**20:
-        return {"compression": _CODEC}
-    dictionaries, codecs = [], {}
+        return {"compression": "snappy"}
+    fastest = has_layout(table.schema)
+    dictionaries, codecs, encodings = [], {}, {}
     for name, column in zip(table.column_names, table.slice(table.num_rows // 3, _SAMPLE).columns, strict=True):
         for path, leaf in _leaves(name, column.combine_chunks()):
+            codecs[path] = "none" if _is_noise(leaf) else "lz4" if fastest else "snappy"
             if _repeats(leaf):
                 dictionaries.append(path)
-            codecs[path] = "none" if _is_noise(leaf) else _CODEC
-    return {"use_dictionary": dictionaries, "compression": codecs}
+            elif fastest and _is_narrow(leaf) and "." not in name:  # the dot could make it another column's path
+                codecs[path], encodings[path] = "none", "DELTA_BINARY_PACKED"
+    return {"use_dictionary": dictionaries, "compression": codecs, "column_encoding": encodings or None}
 
 
 def _leaves(path: str, array: Any) -> list[tuple[str, Any]]:
@@ -96,8 +101,16 @@ def _repeats(sample: Any) -> bool:
     return sample.type != pa.float16() and len(sample.unique()) <= 0.9 * len(sample)
 
 
+def _is_narrow(sample: Any) -> bool:
+    """Whether these are 64-bit numbers that leave some of their bits unused."""
+    if sample.type != pa.int64() and not pa.types.is_timestamp(sample.type):
+        return False
+    numbers = sample.drop_null().cast(pa.int64()).to_numpy()
+    return bool(len(numbers)) and int(numbers.max()) - int(numbers.min()) < 2**48
+
+
 def _is_noise(sample: Any) -> bool:
     if sample.type not in (pa.float32(), pa.float64()):
         return False
     raw = sample.drop_null().to_numpy().tobytes()
-    return len(pa.compress(raw, _CODEC)) > 0.95 * len(raw) > 0
+    return len(pa.compress(raw, "snappy")) > 0.95 * len(raw) > 0

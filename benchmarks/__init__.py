@@ -1,0 +1,1 @@
+"""`make bench`: refpass beside what it replaces, measured in one run and reported as ratios."""
