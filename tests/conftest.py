@@ -1,12 +1,12 @@
 import atexit
 import json
+import logging
 import os
 import shutil
 import socket
 import tempfile
 import uuid
 from contextlib import ExitStack
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import fsspec
@@ -14,7 +14,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import refpass
+from refpass.cli import main
 from tests.rig import airflow, servers
+from tests.rig.buckets import Bucket, new_bucket, s3_bucket
 
 settings.register_profile(
     "refpass", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -101,38 +103,6 @@ def through(tmp_path):
     return round_trip
 
 
-@dataclass
-class Bucket:
-    """An empty place in some store. `env` gives a process the same access as `options`."""
-
-    uri: str
-    options: dict = field(default_factory=dict)
-    env: dict = field(default_factory=dict)
-
-    @property
-    def fs(self):
-        return fsspec.core.url_to_fs(self.uri, **self.options, skip_instance_cache=True, use_listings_cache=False)[0]
-
-    def files(self):
-        root = self.fs._strip_protocol(self.uri)
-        return sorted(self.uri + path[len(root) :] for path in self.fs.find(self.uri))
-
-    def connection(self, **changes):
-        fields = {"login": self.options["key"], "password": self.options["secret"]} | changes
-        return json.dumps({"conn_type": "aws", **fields, "extra": {"endpoint_url": self.options["endpoint_url"]}})
-
-
-def _new_bucket(scheme, options, env):
-    bucket = Bucket(f"{scheme}://b{uuid.uuid4().hex[:12]}", options, env)
-    bucket.fs.mkdir(bucket.uri.partition("://")[2])
-    return bucket
-
-
-def s3_bucket(endpoint):
-    env = {"AWS_ENDPOINT_URL": endpoint, "AWS_ACCESS_KEY_ID": servers.USER, "AWS_SECRET_ACCESS_KEY": servers.PASSWORD}
-    return _new_bucket("s3", {"endpoint_url": endpoint, "key": servers.USER, "secret": servers.PASSWORD}, env)
-
-
 @pytest.fixture(scope="session")
 def s3_server(start):
     return start(servers.s3)
@@ -178,7 +148,7 @@ def minio(minio_server):
 def gcs(request):
     pytest.importorskip("gcsfs")
     endpoint = request.getfixturevalue("gcs_server")
-    return _new_bucket(
+    return new_bucket(
         "gs", {"endpoint_url": endpoint, "token": "anon", "project": "tests"}, {"STORAGE_EMULATOR_HOST": endpoint}
     )
 
@@ -187,7 +157,7 @@ def gcs(request):
 def azure(request):
     pytest.importorskip("adlfs")
     text = request.getfixturevalue("azure_server")
-    return _new_bucket("abfs", {"connection_string": text}, {"AZURE_STORAGE_CONNECTION_STRING": text})
+    return new_bucket("abfs", {"connection_string": text}, {"AZURE_STORAGE_CONNECTION_STRING": text})
 
 
 @pytest.fixture
@@ -201,9 +171,32 @@ def local(tmp_path):
 
 
 @pytest.fixture
-def bucket(request, monkeypatch):
+def setenv(monkeypatch):
+    return lambda env: [monkeypatch.setenv(name, str(value)) for name, value in env.items()]
+
+
+@pytest.fixture
+def bucket(request, setenv):
     """The store that the test is parametrized with, also reachable without options."""
     found = request.getfixturevalue(request.param)
-    for name, value in found.env.items():
-        monkeypatch.setenv(name, value)
+    setenv(found.env)
     return found
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Runs the command in this process."""
+    log = logging.getLogger("refpass")
+    for name in ("handlers", "propagate", "level"):
+        monkeypatch.setattr(log, name, getattr(log, name))
+
+    def run(*arguments, code=0):
+        capsys.readouterr()
+        with monkeypatch.context() as patch:
+            patch.setenv("_AIRFLOW_PROCESS_CONTEXT", "server")
+            returned = main(list(map(str, arguments)))
+        printed = capsys.readouterr()
+        assert returned == code, printed
+        return json.loads(printed.out) if "--json" in arguments and printed.out else printed.out + printed.err
+
+    return run

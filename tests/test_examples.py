@@ -1,4 +1,5 @@
 import json
+import os
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -48,9 +49,8 @@ def test_embeddings_fails_red_when_there_are_no_chunks():
     )
 
 
-def test_several_stores(s3, gcs, base, monkeypatch):
-    for name, value in (gcs.env | {"AIRFLOW_CONN_LAKE": s3.connection()}).items():
-        monkeypatch.setenv(name, value)
+def test_several_stores(s3, gcs, base, setenv):
+    setenv(gcs.env | {"AIRFLOW_CONN_LAKE": s3.connection()})
     done = run("several_stores", raw=s3.uri.replace("://", "://lake@"), reports=gcs.uri).assert_green()
     assert [s3.files(), gcs.files()] == [[done.xcom(task)["path"]] for task in ("readings", "report")]
     assert done.xcom("frosts")["path"].startswith(str(base))
@@ -86,3 +86,10 @@ def test_the_demo_prints_the_reference_and_both_sizes(home):
     ref = json.loads(printed[printed.index("{") : printed.index("}") + 1])
     assert f"In storage: {ref['size']:>9,} bytes" in printed
     assert f"loaded {len(refpass.load(ref)):,} rows" in printed
+
+
+def test_maintenance_deletes_old_data_of_finished_runs(base):
+    old, new = (Path(run("classic", "classic_after").xcom("extract", "users")["path"]) for _ in range(2))
+    os.utime(old, (0, 0))
+    done = run("maintenance", "refpass_maintenance").assert_green()
+    assert (done.xcom("prune")["objects"], old.exists(), new.exists()) == (1, False, True)

@@ -1,0 +1,76 @@
+"""What a result and an argument must be. tests/airflow has the same rules in whole DAG runs."""
+
+import logging
+from collections.abc import Iterator
+from typing import Annotated
+
+import pandas as pd
+import pytest
+
+import refpass
+from refpass.handoff.contracts import Contract
+from refpass.handoff.results import Publisher
+from refpass.storage.local import LocalStore
+from refpass.transfer.destination import Destination
+
+GOOD, BAD = pd.DataFrame({"cents": [1, 2]}), pd.DataFrame({"cents": [1, -2]})
+
+
+@pytest.fixture
+def publish(tmp_path):
+    def run(value, **rules):
+        destination = Destination(LocalStore(), f"{tmp_path}/result")
+        return Publisher("task 't'", lambda: destination, contract=Contract(**rules)).publish(value)
+
+    return run
+
+
+@pytest.fixture
+def warnings(caplog):
+    log = logging.getLogger("refpass")
+    log.addHandler(caplog.handler)  # Airflow takes pytest's handler off the root logger
+    yield lambda: list(dict.fromkeys(r.getMessage() for r in caplog.records if r.levelno == logging.WARNING))
+    log.removeHandler(caplog.handler)
+
+
+def schema():
+    pandera = pytest.importorskip("pandera.pandas")
+    return pandera.DataFrameSchema({"cents": pandera.Column(int, pandera.Check.gt(0))})
+
+
+@pytest.mark.parametrize(
+    "check",
+    [schema, lambda: lambda frame: frame.cents > 0, lambda: lambda frame: (frame.cents > 0).all()],
+    ids=["pandera", "column", "numpy bool"],
+)
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_result_that_fails_its_check_is_not_published(check, streamed, publish, tmp_path):
+    with pytest.raises(refpass.CheckFailed, match="Nothing was passed on"):
+        publish(iter([GOOD, BAD]) if streamed else BAD, check=check())
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+    assert refpass.load(publish(iter([GOOD]) if streamed else GOOD, check=check())).equals(GOOD)
+
+
+def test_a_check_that_returns_nothing_passes(publish):
+    assert publish(GOOD, check=lambda frame: None)["row_count"] == 2
+
+
+@pytest.mark.parametrize("make", [lambda: GOOD[:0], list, lambda: iter([])], ids=["frame", "list", "stream"])
+def test_zero_rows_warn_at_both_ends_unless_they_are_allowed(make, publish, warnings):
+    refpass.load(publish(make(), on_empty="allow"))
+    assert warnings() == []
+    refpass.load(publish(make()))
+    assert [text.partition(".")[0] for text in warnings()] == ["task 't' returned no rows", "The value has no rows"]
+
+
+def test_min_rows_holds_for_each_table_of_a_container(publish):
+    with pytest.raises(refpass.EmptyData, match="1 row, and min_rows is 2"):
+        publish({"train": GOOD, "test": GOOD[:1]}, min_rows=2)
+
+
+@pytest.mark.parametrize("container", [pd.DataFrame, list[dict], Iterator[dict]])
+def test_a_consumers_min_rows_counts_what_its_filters_leave(container, publish):
+    read = refpass.Read(filters=[("cents", ">", 0)], min_rows=2)
+    assert len(list(refpass.load(publish(GOOD), Annotated[container, read]))) > 0
+    with pytest.raises(refpass.EmptyData, match="1 row, and min_rows is 2"):
+        list(refpass.load(publish(BAD), Annotated[container, read]))

@@ -1,0 +1,68 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import refpass
+from tests.rig import airflow
+from tests.rig.proxy import Proxy
+
+FRAME = pd.DataFrame({"id": [1, 2, 3], "[red]note": ["[bold]a[/]", "\x1b[2J", "fine"]})
+
+
+@pytest.fixture
+def done(base, tmp_path):
+    with airflow.dag() as dag:
+        refpass.task(task_id="frame")(lambda: FRAME)()
+        refpass.task(task_id="chunks", chunk_rows=2)(lambda: FRAME)()
+        refpass.task(f"{tmp_path}/out.json", task_id="exact")(lambda: [{"n": 1}])()
+        refpass.task(task_id="mapped")(lambda n: [{"n": n}]).expand(n=[10, 20])
+    return airflow.run(dag).assert_green()
+
+
+def test_ls_lists_each_result_with_rows_size_and_age(done, cli):
+    values = cli("ls", done.dag_id, done.run_id, "--json")["values"]
+    assert [(row["run_id"], row["task_id"], row["rows"]) for row in values] == [
+        (done.run_id, *each) for each in [("chunks", 3), ("exact", 1), ("frame", 3), ("mapped", 1), ("mapped", 1)]
+    ]
+    assert values[2]["bytes"] == done.xcom("frame")["size"] and all(row["age_seconds"] < 600 for row in values)
+    assert done.run_id in cli("ls")
+    assert cli("ls", "another") == "Nothing is stored.\n"
+    Path(done.xcom("frame")["path"]).unlink()
+    assert "frame" not in cli("ls", done.dag_id)
+
+
+def test_show_finds_a_tasks_result_and_prints_it_as_text(done, cli):
+    printed = cli("show", done.dag_id, "frame")
+    assert all(text in printed for text in ("3 rows", "int64", "[red]note", "[bold]a[/]", r"\x1b[2J"))
+    assert "\x1b" not in printed
+    assert cli("show", done.dag_id, "mapped", done.run_id, "--map-index", 1, "--json")["values"][0]["rows"] == [["20"]]
+    assert "`refpass ls` shows" in cli("show", done.dag_id, "typo", code=1)
+
+
+@pytest.mark.parametrize("name", ["parts/", "one.parquet", "one.json", "one.jsonl"])
+def test_show_reads_only_the_beginning(name, s3, cli, setenv):
+    rows = 200_000 if "json" in name else 2_000_000
+    frame = pd.DataFrame({"id": range(rows), "x": np.random.default_rng(0).random(rows)})
+    ref = refpass.save(frame, f"{s3.uri}/{name}", storage_options=s3.options)
+    with Proxy(s3.options["endpoint_url"]) as proxy:
+        setenv(s3.env | {"AWS_ENDPOINT_URL": proxy.url})
+        (shown,) = cli("show", json.dumps(ref), "--rows", 2, "--json")["values"]
+    assert shown["rows"] == [[str(n), str(frame.x[n])] for n in range(2)]
+    assert proxy.downloaded < ref["size"] / 8
+
+
+def test_verify_finds_damage_that_the_first_rows_do_not_show(tmp_path, cli):
+    ref = refpass.save(iter([FRAME, FRAME]), tmp_path)
+    assert "Verified" in cli("show", json.dumps(ref), "--verify")
+    last = Path(ref["path"], "part-00001.parquet")
+    last.write_bytes(last.read_bytes().replace(b"fine", b"fake"))
+    assert "fine" in cli("show", json.dumps(ref), "--rows", 3)
+    assert "CorruptData" in cli("show", json.dumps(ref), "--rows", 3, "--verify", code=1)
+
+
+@pytest.mark.parametrize("text", ["orders", "{", '{"path": "a"}'])
+def test_what_is_no_reference_is_a_mistake(text, cli):
+    assert "reference" in cli("show", text, code=2)
