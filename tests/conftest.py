@@ -55,6 +55,7 @@ airflow.make_home(HOME)
 
 def pytest_addoption(parser):
     parser.addoption("--cluster", action="store_true", help="run the tests that start a whole Airflow deployment")
+    parser.addoption("--install", action="store_true", help="run the tests that install into new environments")
     parser.addoption("--all-servers", action="store_true", help="fail, and do not skip, where a server is missing")
 
 

@@ -43,12 +43,12 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def wait_for(condition, seconds=120, what="the condition"):
+def wait_for(condition, seconds=120, what="the condition", every=0.1):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"{what} did not happen in {seconds} seconds")
-        time.sleep(0.1)
+        time.sleep(every)
     return result
 
 

@@ -28,7 +28,11 @@ def test_an_exotic_value_comes_back_exactly_or_is_refused_at_the_write(name, tmp
 
 @pytest.mark.parametrize("path", corpus.public(), ids=lambda path: path.name)
 def test_a_public_files_content_comes_back_exactly(path, through):
-    assert corpus.difference(corpus.read(path), through(corpus.read(path))) is None
+    try:
+        value = corpus.read(path)
+    except OSError:
+        pytest.skip("this pyarrow cannot read the file")
+    assert corpus.difference(corpus.read(path), through(value)) is None
 
 
 @pytest.mark.parametrize("name", corpus.cases("ORDINARY"))

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from fsspec.callbacks import Callback
@@ -96,8 +97,10 @@ class RemoteStore:
         return {"chunksize": max(_IN_MEMORY // 2, os.path.getsize(file) // 9000), "max_concurrency": 4}
 
     def delete(self, uri: str) -> None:
+        # Only recent releases of adlfs have rm_file.
+        remove = partial(self._fs.rm, expand_path=False) if self._scheme in _AZURE else self._fs.rm_file
         with suppress(MissingData):
-            self._call("delete", uri, lambda _: self._fs.rm_file(uri))
+            self._call("delete", uri, lambda _: remove(uri))
 
     def list(self, prefix: str) -> Iterator[Entry]:
         pages = listing.pages(self._fs, self._scheme, prefix)

@@ -1,6 +1,6 @@
 """Polars frames, lazy frames and Series, stored through Arrow."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import polars as pl
@@ -14,15 +14,20 @@ from refpass.values.table import Encoded, Layout
 def encode(value: Any) -> Encoded:
     frame = _frame(value)
     _check_dtypes(frame)
-    # Enums go as text, because Parquet would lose their order. The empty frame's schema brings them back.
+    # Enums go as text, because Parquet would lose their order. The layout brings them back.
     encoded = arrow.encode(frame.cast({name: _plain(dtype) for name, dtype in frame.schema.items()}).to_arrow())
     encoded.layout["polars"] = arrow.pack(frame.clear().to_arrow().schema)
+    for spec, dtype in zip(encoded.layout["fields"].values(), frame.dtypes, strict=True):
+        # Each release of Polars has its own way to say this in a schema.
+        enums = [leaf.categories.to_list() if isinstance(leaf, pl.Enum) else None for leaf in _leaves(dtype)]
+        spec |= {"enums": enums} if enums.count(None) < len(enums) else {}
     return encoded
 
 
 def decode(table: Any, layout: Layout, positions: Sequence[int], kind: str) -> Any:
     frame = from_arrow(arrow.decode(table, layout, positions, "pyarrow.Table"), "polars.DataFrame")
-    dtypes = _dtypes(arrow.unpack(layout["polars"]))
+    found = zip(_dtypes(arrow.unpack(layout["polars"])).items(), layout["fields"].values(), strict=True)
+    dtypes = {name: _with_enums(dtype, spec.get("enums", ())) for (name, dtype), spec in found}
     return _shaped(frame.cast({name: dtypes[name] for name in frame.columns}), kind)
 
 
@@ -49,14 +54,22 @@ def _check_dtypes(frame: Any) -> None:
             raise LossyValue(f"column {brief(name)}: Parquet cannot hold {dtype}. Cast the column to another type.")
 
 
-def _plain(dtype: Any) -> Any:
+def _changed(dtype: Any, change: Callable[[Any], Any]) -> Any:
+    """The dtype with each of its `_leaves` changed."""
     if isinstance(dtype, pl.Struct):
-        return pl.Struct({field.name: _plain(field.dtype) for field in dtype.fields})
+        return pl.Struct({field.name: _changed(field.dtype, change) for field in dtype.fields})
     if isinstance(dtype, pl.List):
-        return pl.List(_plain(dtype.inner))
-    if isinstance(dtype, pl.Array):
-        return pl.Array(_plain(dtype.inner), dtype.size)
-    return pl.String if isinstance(dtype, pl.Enum | pl.Categorical) else dtype
+        return pl.List(_changed(dtype.inner, change))
+    return pl.Array(_changed(dtype.inner, change), dtype.size) if isinstance(dtype, pl.Array) else change(dtype)
+
+
+def _plain(dtype: Any) -> Any:
+    return _changed(dtype, lambda leaf: pl.String if isinstance(leaf, pl.Enum | pl.Categorical) else leaf)
+
+
+def _with_enums(dtype: Any, enums: Sequence[Any]) -> Any:
+    each = iter(enums)
+    return _changed(dtype, lambda leaf: leaf if (names := next(each, None)) is None else pl.Enum(names))
 
 
 def _frame(value: Any) -> Any:

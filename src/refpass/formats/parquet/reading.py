@@ -57,7 +57,10 @@ def fetch(source: Source, kind: str, selection: Selection, *, batched: bool = Fa
     for batch in [[n] for n in groups] if batched and groups else [groups]:
         with _readable(blocks):
             indices = [leaf for name in plan.fetched for leaf in leaves[name]] if selection.read.narrows else None
-            table = file.reader.read_row_groups(batch, column_indices=indices, use_threads=threads)
+            if batch:
+                table = file.reader.read_row_groups(batch, column_indices=indices, use_threads=threads)
+            else:  # pyarrow 18 cannot read no row groups
+                table = file.schema_arrow.empty_table()
         positions = _concatenate([range(starts[n], starts[n + 1]) for n in batch])
         yield (
             _narrow(Rows(table, layout, positions), plan) if selection.read.narrows else Rows(table, layout, positions)
