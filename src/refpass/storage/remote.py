@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
 from typing import Any
 
+from fsspec.asyn import sync
 from fsspec.callbacks import Callback
 
 from refpass.errors import MissingData, RefpassError, StorageError, spooling
@@ -97,10 +97,14 @@ class RemoteStore:
         return {"chunksize": max(_IN_MEMORY // 2, os.path.getsize(file) // 9000), "max_concurrency": 4}
 
     def delete(self, uri: str) -> None:
-        # Only recent releases of adlfs have rm_file.
-        remove = partial(self._fs.rm, expand_path=False) if self._scheme in _AZURE else self._fs.rm_file
         with suppress(MissingData):
-            self._call("delete", uri, lambda _: remove(uri))
+            self._call("delete", uri, lambda _: self._remove(uri))
+
+    def _remove(self, uri: str) -> None:
+        if self._scheme in _AZURE:  # only recent releases of adlfs have rm_file, and its rm fails on a ':' or a '['
+            sync(self._fs.loop, self._fs.service_client.get_blob_client(*self._fs.split_path(uri)[:2]).delete_blob)
+        else:
+            self._fs.rm_file(uri)
 
     def list(self, prefix: str) -> Iterator[Entry]:
         pages = listing.pages(self._fs, self._scheme, prefix)
