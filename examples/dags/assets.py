@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+import pendulum
+
 import refpass
 
 try:
@@ -30,7 +32,7 @@ def prices_producer():
     refpass.cleanup()  # keeps what is attached to an asset
 
 
-@dag(schedule=[PRICES])
+@dag(schedule=[PRICES], start_date=pendulum.datetime(2026, 1, 1))
 def prices_consumer():
     @refpass.task
     def cheapest(prices: pd.DataFrame) -> str:

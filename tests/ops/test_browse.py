@@ -28,10 +28,19 @@ def test_ls_lists_each_result_with_rows_size_and_age(done, cli):
         (done.run_id, *each) for each in [("chunks", 3), ("exact", 1), ("frame", 3), ("mapped", 1), ("mapped", 1)]
     ]
     assert values[2]["bytes"] == done.xcom("frame")["size"] and all(row["age_seconds"] < 600 for row in values)
-    assert done.run_id in cli("ls")
+    assert done.run_id in cli("ls", done.dag_id)
     assert cli("ls", "another") == "Nothing is stored.\n"
     Path(done.xcom("frame")["path"]).unlink()
     assert "frame" not in cli("ls", done.dag_id)
+
+
+def test_ls_goes_on_past_a_store_that_this_machine_cannot_read(s3, base, cli, monkeypatch):
+    monkeypatch.setenv("AIRFLOW_CONN_LAKE", s3.connection())
+    with airflow.dag() as dag:
+        refpass.task(f"{s3.uri}/", conn_id="lake", task_id="far")(lambda: FRAME)()
+    airflow.run(dag).assert_green()
+    monkeypatch.delenv("AIRFLOW_CONN_LAKE")
+    assert [(row["rows"], row["age_seconds"]) for row in cli("ls", dag.dag_id, "--json")["values"]] == [(3, None)]
 
 
 def test_show_finds_a_tasks_result_and_prints_it_as_text(done, cli):

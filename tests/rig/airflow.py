@@ -10,6 +10,7 @@ import sys
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
+from functools import cache
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
@@ -185,6 +186,9 @@ def _register(dag):
     if VERSION < (3, 1):  # left alone, it prints every message to the supervisor, with the secrets to mask
         structlog = import_module("structlog")
         structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("info"))
+        supervisor = import_module("airflow.sdk.execution_time.supervisor")
+        if not hasattr(supervisor.in_process_api_server, "cache_info"):  # else it builds a server for each task
+            supervisor.in_process_api_server = cache(supervisor.in_process_api_server)
     DagBundlesManager().sync_bundles_to_db()
     dag.relative_fileloc = os.path.basename(dag.fileloc)
     lazy = serialized_objects.LazyDeserializedDAG

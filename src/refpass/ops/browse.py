@@ -2,55 +2,56 @@
 
 import json
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from operator import itemgetter
 from typing import Any
 
 from refpass import reference
 from refpass.airflow import connections, database, settings
 from refpass.airflow.database import Database, Holding
-from refpass.errors import ConfigError, MissingData, RefpassError
+from refpass.errors import ConfigError, MissingData, RefpassError, StorageError
 from refpass.handoff import locating
 from refpass.reference import Ref
 from refpass.storage import layout, uri
+from refpass.storage.store import Entry, log
 from refpass.transfer import inspecting
+
+_IDS = ("dag_id", "run_id", "task_id")
 
 
 def listing(db: Database, dag_id: str | None, run_id: str | None) -> list[dict[str, Any]]:
     """One row for each result: what a listing of `base_uri` shows, and what XComs refer to in other places."""
     base = settings.base()
     folder = uri.join(base.uri, *(layout.segment(name) for name in (dag_id, run_id) if name)).rstrip("/")
-    found: dict[str, dict[str, Any]] = {}
+    listed: dict[str, dict[str, Any]] = {}
     for entry in connections.open_store(base).list(folder):
         if name := layout.recognize(entry.uri):
-            row = found.setdefault(name.stem, _row(map(layout.text_of, name.owner), name.stem))
-            row["bytes"] += entry.size
-            row["age_seconds"] = max(0, round(time.time() - entry.modified))
-    refs = {
-        ref["path"]: (holding, ref) for holding in db.holdings(dag_id=dag_id, run_id=run_id) for ref in _valid(holding)
-    }
-    locate = locating.locator(locating.shared(connections.open_store))
+            row = listed.setdefault(name.stem, _row(map(layout.text_of, name.owner), name.stem))
+            row |= {"bytes": row["bytes"] + entry.size, "age_seconds": _age(entry)}
+    holdings = db.holdings(dag_id=dag_id, run_id=run_id)
+    refs = {ref["path"]: (holding, ref) for holding in holdings for ref in _valid(holding)}
+    elsewhere: dict[str, dict[str, Any]] = {}
+    age_of = _age_finder()
     for path, (holding, ref) in refs.items():
         stem = name.stem if (name := layout.of_reference(ref)) else path
-        if stem not in found and not (name and uri.is_below(path, [folder])):
-            if (age := _age(ref, locate)) is None:
+        if stem not in listed and stem not in elsewhere:
+            if name and uri.is_below(path, [folder]):  # the listing would have shown it
                 continue
-            found[stem] = _row(holding[:3], stem) | {"age_seconds": age, "elsewhere": True}
-        if row := found.get(stem, {}):
-            row |= (
-                dict(zip(("dag_id", "run_id", "task_id"), holding, strict=False))
-                if ref.get("task") in (None, holding.task_id)
-                else {}
-            )
-            row["rows"] = (row["rows"] or 0) + (0 if ref.get("nested") else ref["row_count"])
-            row["bytes"] += ref["size"] if row.get("elsewhere") else 0
-    rows = [{key: value for key, value in row.items() if key != "elsewhere"} for row in found.values()]
-    return sorted(rows, key=lambda row: (row["dag_id"], row["run_id"], row["task_id"], row["path"]))
+            try:
+                elsewhere[stem] = _row(holding[:3], stem) | {"age_seconds": age_of(ref)}
+            except MissingData:
+                continue
+        row = listed.get(stem) or elsewhere[stem]
+        if ref.get("task") in (None, holding.task_id):  # a folder's name may be cut
+            row |= zip(_IDS, holding, strict=False)
+        row["rows"] = (row["rows"] or 0) + (0 if ref.get("nested") else ref["row_count"])
+        row["bytes"] += ref["size"] if stem in elsewhere else 0
+    return sorted([*listed.values(), *elsewhere.values()], key=itemgetter(*_IDS, "path"))
 
 
-def _row(names: Iterable[Any], path: str) -> dict[str, Any]:
+def _row(ids: Iterable[Any], path: str) -> dict[str, Any]:
     """`rows` stays None for what no XCom refers to."""
-    row = dict(zip(("dag_id", "run_id", "task_id"), names, strict=True))
-    return row | {"rows": None, "bytes": 0, "age_seconds": 0, "path": path}
+    return dict(zip(_IDS, ids, strict=True)) | {"rows": None, "bytes": 0, "age_seconds": None, "path": path}
 
 
 def _valid(holding: Holding) -> Iterable[Ref]:
@@ -61,13 +62,25 @@ def _valid(holding: Holding) -> Iterable[Ref]:
             continue
 
 
-def _age(ref: Ref, locate: Any) -> int | None:
-    try:
-        stored = locate(ref)
-        modified = stored.store.stat(stored.uri + (layout.MANIFEST if "parts" in ref else "")).modified
-    except MissingData:
+def _age(entry: Entry) -> int:
+    return max(0, round(time.time() - entry.modified))
+
+
+def _age_finder() -> Callable[[Ref], int | None]:
+    """The age is None in a bucket that this machine cannot read, which is asked only once."""
+    locate, unreadable = locating.locator(locating.shared(connections.open_store)), set()
+
+    def age_of(ref: Ref) -> int | None:
+        if (bucket := (ref.get("conn_id"), *ref["path"].split("/")[:3])) not in unreadable:
+            try:
+                stored = locate(ref)
+                return _age(stored.store.stat(stored.uri + (layout.MANIFEST if "parts" in ref else "")))
+            except (ConfigError, StorageError) as error:
+                log.warning("Some ages are unknown: %s", error)
+                unreadable.add(bucket)
         return None
-    return max(0, round(time.time() - modified))
+
+    return age_of
 
 
 def parse_references(text: str) -> list[Any]:

@@ -114,12 +114,11 @@ def ls(report: dict[str, Any]) -> None:
     )
 
 
-def _age(seconds: int) -> str:
-    return next(
-        f"{seconds // size}{unit}"
-        for unit, size in (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
-        if seconds >= size or size == 1
-    )
+def _age(seconds: int | None) -> str:
+    if seconds is None:
+        return "-"
+    size, unit = next(each for each in ((86_400, "d"), (3600, "h"), (60, "m"), (1, "s")) if each[0] <= max(seconds, 1))
+    return f"{seconds // size}{unit}"
 
 
 def show(report: dict[str, Any]) -> None:

@@ -19,7 +19,7 @@ with airflow.dag("writer") as writer:
 
 
 def pull(ti, key):
-    return ti.xcom_pull(dag_id="writer", task_ids="write", key=key, include_prior_dates=True)
+    return ti.xcom_pull(dag_id="writer", task_ids="write", key=key)  # both runs have one id
 
 
 with airflow.dag("reader") as reader:
