@@ -10,7 +10,7 @@ demo: .venv/.demo
 	$(BIN)/python examples/demo.py
 
 test: .venv/.dev
-	$(BIN)/pytest -n auto --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses auto $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

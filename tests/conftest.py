@@ -201,3 +201,15 @@ def cli(capsys, monkeypatch):
         return json.loads(printed.out) if "--json" in arguments and printed.out else printed.out + printed.err
 
     return run
+
+
+@pytest.fixture
+def logged(caplog):
+    """The distinct lines that refpass logged at a level."""
+    log = logging.getLogger("refpass")
+    log.addHandler(caplog.handler)  # Airflow takes pytest's handler off the root logger
+    with caplog.at_level(logging.INFO, "refpass"):
+        yield lambda level: list(
+            dict.fromkeys(r.getMessage() for r in caplog.records if (r.name, r.levelno) == ("refpass", level))
+        )
+    log.removeHandler(caplog.handler)

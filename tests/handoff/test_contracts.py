@@ -25,14 +25,6 @@ def publish(tmp_path):
     return run
 
 
-@pytest.fixture
-def warnings(caplog):
-    log = logging.getLogger("refpass")
-    log.addHandler(caplog.handler)  # Airflow takes pytest's handler off the root logger
-    yield lambda: list(dict.fromkeys(r.getMessage() for r in caplog.records if r.levelno == logging.WARNING))
-    log.removeHandler(caplog.handler)
-
-
 def schema():
     pandera = pytest.importorskip("pandera.pandas")
     return pandera.DataFrameSchema({"cents": pandera.Column(int, pandera.Check.gt(0))})
@@ -56,11 +48,14 @@ def test_a_check_that_returns_nothing_passes(publish):
 
 
 @pytest.mark.parametrize("make", [lambda: GOOD[:0], list, lambda: iter([])], ids=["frame", "list", "stream"])
-def test_zero_rows_warn_at_both_ends_unless_they_are_allowed(make, publish, warnings):
+def test_zero_rows_warn_at_both_ends_unless_they_are_allowed(make, publish, logged):
     refpass.load(publish(make(), on_empty="allow"))
-    assert warnings() == []
+    assert logged(logging.WARNING) == []
     refpass.load(publish(make()))
-    assert [text.partition(".")[0] for text in warnings()] == ["task 't' returned no rows", "The value has no rows"]
+    assert [text.partition(".")[0] for text in logged(logging.WARNING)] == [
+        "task 't' returned no rows",
+        "The value has no rows",
+    ]
 
 
 def test_min_rows_holds_for_each_table_of_a_container(publish):

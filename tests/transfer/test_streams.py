@@ -1,5 +1,6 @@
 import datetime as dt
 import json
+import logging
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pytest
 
 import refpass
+from refpass.storage import store
 from tests.rig.same import assert_same
 
 PLACES = ["parts/", "one.parquet", "one.json", "one.jsonl"]
@@ -113,6 +115,12 @@ def test_a_stream_lets_go_of_each_batch(name, tmp_path):
 
     refpass.save(frames(), f"{tmp_path}/{name}")
     assert max(most) <= 2
+
+
+def test_a_long_transfer_logs_its_progress(tmp_path, monkeypatch, logged):
+    monkeypatch.setattr(store, "_LOG_SECONDS", 0)
+    refpass.load(refpass.save(bytes(3_000_000), tmp_path))
+    assert [line.partition(",")[0] for line in logged(logging.INFO)] == ["Wrote 3 MB so far", "Read 3 MB so far"]
 
 
 @pytest.mark.parametrize("name", PLACES)

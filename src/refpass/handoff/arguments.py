@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from refpass import formats
 from refpass.errors import EmptyData, about
 from refpass.handoff import contracts, shaping, wants
+from refpass.handoff.fitting import fit, has_rows, join, select, split
 from refpass.handoff.results import summary
 from refpass.handoff.wants import Want
 from refpass.reference import Ref, is_ref
@@ -16,8 +16,8 @@ from refpass.storage import threads
 from refpass.storage.store import log, usable_cpus
 from refpass.transfer.batches import put_back
 from refpass.transfer.reading import Stored
-from refpass.values import kinds, models, survey
-from refpass.values.selection import EVERYTHING, Read, select_records
+from refpass.values import kinds, survey
+from refpass.values.selection import EVERYTHING
 
 _MAX_WORKERS = 16
 
@@ -69,7 +69,7 @@ class Receiver:
             return value if want.shape == wants.REF else self._deliver(self._open(value), want)
         want = want.fitting(kinds.kind_of(value))
         if not _has_refs(value):
-            return _fit(_select(value, want), want)
+            return fit(select(value, want), want)
         if type(value) is not dict and want.shape in (wants.TABLE, wants.LIST, wants.ITERATOR):
             gathered = self._gather(list(value), want)
             return (
@@ -79,7 +79,7 @@ class Receiver:
             )
         keys = list(value) if type(value) is dict else range(len(value))
         found = self._each([(value[key], want.member(key)) for key in keys])
-        return _fit(dict(zip(keys, found, strict=True)) if type(value) is dict else type(value)(found), want)
+        return fit(dict(zip(keys, found, strict=True)) if type(value) is dict else type(value)(found), want)
 
     def _each(self, members: list[tuple[Any, Want]]) -> list[Any]:
         """Resolve these values, fetching concurrently."""
@@ -102,12 +102,12 @@ class Receiver:
         if want.shape == wants.LIST and want.member().shape == wants.TABLE:
             item = want.member()
             if stored.ref["type"] in kinds.TABLES:
-                return [_fit(piece, item) for piece in stored.pieces(item.read)]
+                return [fit(piece, item) for piece in stored.pieces(item.read)]
         if want.shape == wants.TABLE and "parts" in stored.ref:
-            return _join(stored.pieces(want.read), want)
+            return join(stored.pieces(want.read), want)
         if want.shape == wants.LIST and "parts" in stored.ref:
-            return _fit(kinds.join(stored.pieces(want.read), kinds.RECORDS), want)
-        return _fit(stored.whole(want.read), want)
+            return fit(kinds.join(stored.pieces(want.read), kinds.RECORDS), want)
+        return fit(stored.whole(want.read), want)
 
     def _gather(self, results: list[Any], want: Want) -> Any:
         """Several results: joined where the annotation names their rows, and else an item for each."""
@@ -118,7 +118,7 @@ class Receiver:
             ]
             return self._items(sources, item, whole_results=item.is_open)
         if want.shape == wants.TABLE:
-            return _join(self._each([(result, Want(read=want.read)) for result in _flattened(results)]), want)
+            return join(self._each([(result, Want(read=want.read)) for result in _flattened(results)]), want)
         if want.shape == wants.REF:
             return results
         if want.shape != wants.LIST or item.is_open or item.shape not in (wants.RECORD, wants.OTHER):
@@ -131,7 +131,7 @@ class Receiver:
     def _items(self, sources: list[Any], item: Want, *, whole_results: bool) -> Iterator[Any]:
         for source in sources:
             if not isinstance(source, Stored):
-                yield from _split(
+                yield from split(
                     self._resolve(source, item if whole_results or item.shape == wants.REF else Want(read=item.read)),
                     item,
                     whole_results,
@@ -141,7 +141,7 @@ class Receiver:
             else:
                 for batch in source.batches(item.read):
                     if kinds.count_rows(batch) or not item.read.filters:
-                        yield from _split(batch, item, False)
+                        yield from split(batch, item, False)
                     del batch
 
     def _started(self, items: Iterator[Any], want: Want) -> Any:
@@ -178,67 +178,13 @@ def _has_refs(value: Any) -> bool:
 
 
 def _has_rows(value: Any) -> bool:
-    kind = value.get("type") if is_ref(value) else kinds.kind_of(value)
-    return kind == kinds.RECORDS or kind in kinds.TABLES or isinstance(value, FanIn)
+    """Now, or once it is resolved."""
+    if is_ref(value):
+        return value.get("type") in (kinds.RECORDS, *kinds.TABLES)
+    return has_rows(value) or isinstance(value, FanIn)
 
 
 def _flattened(results: list[Any]) -> list[Any]:
     """An instance's result may itself be a list of references, such as chunks."""
     nested = (type(r) is list and r and all(map(is_ref, r)) for r in results)
     return [each for result, inner in zip(results, nested, strict=True) for each in (result if inner else [result])]
-
-
-def _select(value: Any, want: Want) -> Any:
-    """Read options hold for data that came as itself, too."""
-    read: Read = want.read
-    if not read.narrows or value is None:
-        return value
-    if kinds.kind_of(value) in kinds.TABLES:
-        return formats.module("parquet").select(value, formats.Selection(read))
-    selected = select_records(value, read)
-    formats.Selection(read).meet(key for record in value for key in record)
-    return selected
-
-
-def _join(pieces: list[Any], want: Want) -> Any:
-    rows = [[piece] if isinstance(piece, dict) else piece for piece in pieces]
-    if not any(map(kinds.count_rows, rows)) and all(type(piece) is list for piece in rows):
-        return kinds.restore([], str(want.kind), list(want.read.columns or ()))
-    return kinds.join(rows, str(want.kind))
-
-
-def _split(value: Any, item: Want, whole: bool) -> Iterator[Any]:
-    """One batch as the items of an Iterator."""
-    is_table = kinds.kind_of(value) in kinds.TABLES
-    if (
-        whole
-        or item.shape in (wants.TABLE, wants.REF)
-        or not _has_rows(value)
-        or (is_table and item.is_open)
-        or (item.shape == wants.LIST and (is_table or not any(type(each) is list for each in value)))
-    ):
-        yield _fit(value, item)
-    else:
-        yield from _fit(value, wants.parse(list[item.hint]))  # type: ignore[name-defined]
-
-
-def _fit(value: Any, want: Want) -> Any:
-    """Data as the container that is wanted. Its elements stay as they are, models aside."""
-    kind = kinds.kind_of(value)
-    if value is None:
-        return None
-    if want.shape == wants.TABLE:
-        return _join([value], want) if type(value) is list else kinds.convert(value, str(want.kind))
-    if want.shape == wants.ITERATOR and _has_rows(value):
-        return _split(value, want.member(), False)
-    if want.shape == wants.LIST and want.member().shape == wants.TABLE:
-        return (
-            [_fit(each, want.member()) for each in value]
-            if type(value) is list and all(map(_has_rows, value))
-            else [_fit(value, want.member())]
-        )
-    if want.shape == wants.LIST and (
-        kind in kinds.TABLES or (want.origin is list and kind in ("tuple", "set", "frozenset"))
-    ):
-        value = kinds.convert(value, kinds.RECORDS)
-    return models.rebuild(value, want.hint)

@@ -17,7 +17,8 @@ from refpass.storage import layout, listing
 from refpass.storage.store import Entry, Progress, secrets_in, usable_cpus
 from refpass.storage.uri import redact
 
-_IN_MEMORY = 32 * 2**20
+_CHUNK = 16 * 2**20
+_IN_MEMORY = 2 * _CHUNK
 _MAX_WORKERS = 16
 _AZURE = {"abfs", "abfss", "az"}
 # These show an object only once its upload is complete. Elsewhere, a rename does that.
@@ -91,10 +92,10 @@ class RemoteStore:
             self._fs.mv(target, uri)
 
     def _upload_options(self, file: str) -> dict[str, int]:
-        """s3fs would hold ten chunks of 50 MiB. S3 takes at most 10,000 of them."""
-        if self._scheme not in ("s3", "s3a"):
-            return {}
-        return {"chunksize": max(_IN_MEMORY // 2, os.path.getsize(file) // 9000), "max_concurrency": 4}
+        """Chunks would be 50 MiB, and s3fs would hold ten of them. S3 takes at most 10,000."""
+        if self._scheme in ("s3", "s3a"):
+            return {"chunksize": max(_CHUNK, os.path.getsize(file) // 9000), "max_concurrency": 4}
+        return {"chunksize": _CHUNK} if self._scheme in ("gs", "gcs") else {}
 
     def delete(self, uri: str) -> None:
         with suppress(MissingData):
