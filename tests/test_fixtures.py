@@ -30,6 +30,7 @@ TAGGED = [
     *(dt.timedelta(1), pendulum.date(2026, 1, 31), pendulum.datetime(2026, 1, 31), pendulum.time(1)),
     *(pendulum.duration(months=1), np.float32(0.1), np.arange(2), pd.NA, pd.NaT, pd.Timestamp(MOMENT)),
     *(pd.Timedelta(1), pd.Period("2026-01"), pd.Interval(0, 1), pd.offsets.MonthEnd()),
+    *(pd.Index([2, 1], name="k"), pd.array([1, None])),
 ]
 FRAME = pd.DataFrame(
     {

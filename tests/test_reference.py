@@ -91,6 +91,7 @@ def test_unknown_fields_are_ignored(tmp_path):
     [
         ({"refpass": 2}, refpass.ConfigError, "upgrade refpass"),
         ({"format": "orc"}, refpass.ConfigError, "upgrade refpass"),
+        ({"format": "bytes"}, refpass.CorruptData, "not stored as bytes"),
         ({"row_count": 3}, refpass.CorruptData, "has 2 rows"),
         ({"size": 2**49}, refpass.CorruptData, "bytes, and its reference says"),
         ({"size": 2**70}, refpass.CorruptData, "'size' is not valid"),

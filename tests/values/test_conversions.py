@@ -2,7 +2,9 @@ import datetime as dt
 from collections.abc import Iterator
 from decimal import Decimal
 from typing import Annotated
+from uuid import UUID
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -82,6 +84,11 @@ FILTERS = [
     ([("day", "<", dt.date(2026, 1, 2))], [0]),
     ([("n", ">", 2.5)], [3]),
     ([("n", ">", 99)], []),
+    ([("n", "in", pd.Series([3, 2]))], [2, 3]),
+    ([("n", "not in", pa.array([3, 2]))], [0, 1]),
+    ([("name", "in", ["a", float("nan")])], [0, 1]),
+    ([("day", "==", "2026-01-02")], [1]),
+    ([("day", "in", ["2026-01-02"])], [1]),
 ]
 
 
@@ -108,6 +115,8 @@ def test_a_selection_keeps_the_index_and_the_order_asked_for(through):
         ({"columns": ["nmae"]}, "no column 'nmae'"),
         ({"filters": [("nmae", "=", 1)]}, "no column 'nmae'"),
         ({"filters": [("name", ">", 1)]}, "compares"),
+        ({"filters": [("name", "==", 1)]}, "compares"),
+        ({"filters": [("name", "in", [1])]}, "compares"),
         ({"filters": ["name > 1"]}, "must be a list of"),
         ({"columns": "name"}, "must be a list"),
     ],
@@ -120,3 +129,69 @@ def test_a_wrong_selection_is_an_error_and_never_zero_rows(options, reason, form
 def test_min_rows_counts_what_is_left_after_the_filters(through):
     with pytest.raises(refpass.EmptyData, match="1 row, and min_rows is 2"):
         through([{"n": 1}, {"n": 2}], Annotated[list, refpass.Read(filters=[("n", ">", 1)], min_rows=2)])
+
+
+LEVELS = ["low", "medium", "high"]
+
+
+@pytest.mark.parametrize(
+    ("table", "term", "rows"),
+    [
+        (pd.DataFrame({"c": pd.Categorical(LEVELS, LEVELS, ordered=True)}), (">=", "medium"), 2),
+        (pl.DataFrame({"c": pl.Series(LEVELS, dtype=pl.Enum(LEVELS))}), (">", "high"), 0),
+        (pd.DataFrame({"c": [UUID(int=1), UUID(int=2)]}), ("==", str(UUID(int=1))), 1),
+        (pd.DataFrame({"c": pd.period_range("2026-01", periods=3, freq="M")}), (">", "2026-01"), 2),
+        (pa.table({"c": pa.array([0.1], "float32")}), ("in", [0.1]), 1),
+        (pa.table({"c": [float("nan"), None, 1]}), ("in", [None]), 2),
+        (pd.DataFrame({"c": [10, 20, 30], "v": 1}).set_index("c"), ("==", 20), 1),
+        ([{"c": 1}, {"c": "a"}], ("==", "a"), 1),
+        ([{"c": dt.datetime(2026, 1, 2)}], ("==", dt.date(2026, 1, 2)), 1),
+    ],
+)
+def test_a_filter_compares_as_the_column_does(table, term, rows, through):
+    assert len(through(table, filters=[("c", *term)])) == rows
+
+
+@pytest.mark.parametrize("format", ["parquet", "json"])
+def test_a_date_is_no_moment_in_a_zoned_column(format, through):
+    frame = pd.DataFrame({"at": pd.date_range("2026-01-01", periods=2, tz="America/New_York")})
+    with pytest.raises(refpass.ConfigError, match="compares"):
+        through(frame, format=format, filters=[("at", "==", dt.date(2026, 1, 2))])
+
+
+@pytest.mark.parametrize("format", ["parquet", "json"])
+def test_records_that_a_filter_empties_keep_their_columns(format, through):
+    assert list(through([{"a": 1, "b": 2}], pd.DataFrame, format=format, filters=[("a", ">", 5)])) == ["a", "b"]
+
+
+@pytest.mark.parametrize("wanted", [np.ndarray, list[float], Iterator[float], pl.Series], ids=str)
+@pytest.mark.parametrize(
+    "value",
+    [
+        pd.Series([1.5, 2.5], pd.Index([7, 9], name="id")),
+        pd.DataFrame({"x": [1.5, 2.5]}),
+        pl.Series([1.5, 2.5]),
+        [1.5, 2.5],
+    ],
+    ids=["series", "frame", "polars", "list"],
+)
+def test_one_column_becomes_its_values(value, wanted, through):
+    assert list(through(value, wanted)) == [1.5, 2.5]
+
+
+def test_uuids_are_text_to_polars(through):
+    assert through([{"id": UUID(int=1)}], pl.DataFrame)["id"].to_list() == [str(UUID(int=1))]
+
+
+def test_joining_keeps_an_enum_and_never_rounds_a_level_of_the_index(through):
+    level = pl.Series(["low"], dtype=pl.Enum(LEVELS))
+    assert through(iter([pl.DataFrame({"e": level, "memo": [memo]}) for memo in (None, "x")]))["e"].dtype == level.dtype
+    with pytest.raises(refpass.LossyValue, match="the index"):
+        through(iter([pd.DataFrame({"a": [1], "b": [b], "v": [1]}).set_index(["a", "b"]) for b in (BIG, 0.5)]))
+
+
+def test_a_named_range_is_data_in_one_file_too(tmp_path):
+    piece = pd.DataFrame({"v": [5, 6]}).rename_axis("id")
+    ref = refpass.save(iter([piece, piece]), tmp_path / "a.parquet")
+    assert refpass.load(ref).index.tolist() == pl.read_parquet(ref["path"])["id"].to_list() == [0, 1, 0, 1]
+    assert pd.read_parquet(refpass.save(piece, tmp_path)["path"]).equals(piece)

@@ -154,3 +154,59 @@ def test_a_frame_in_a_chosen_format_keeps_every_cell(format, through):
     frame = pd.DataFrame({"id": pd.array([2**53 + 1, None]), "day": [DAY, DAY], "x": [np.inf, 0.1]})
     assert_same(through(frame, format=format), frame)
     assert list(through(frame[:0], format=format).columns) == ["id", "day", "x"]
+
+
+class Rights(enum.Flag):
+    READ = 1
+    WRITE = 2
+
+
+@dataclasses.dataclass(frozen=True)
+class GiftLine(Line):
+    pass
+
+
+def holding(hint, value):
+    return dataclasses.make_dataclass("Holder", [("field", hint)])(value)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        holding(Line, GiftLine(Decimal(1), Colour.RED)),
+        holding(Colour | str, Colour.RED),
+        holding(dict, {"colour": Colour.RED}),
+        holding(Line | GiftLine, Line(Decimal(1), Colour.RED)),
+    ],
+)
+def test_a_model_that_its_annotations_would_not_rebuild_is_refused_at_the_write(model, tmp_path):
+    with pytest.raises(refpass.LossyValue, match=r"Holder\.field"):
+        refpass.save([model], tmp_path)
+
+
+@pytest.mark.parametrize(("format", "exact"), [("json", True), ("parquet", True), ("parquet", False)])
+def test_flags_and_nested_models_come_back_in_any_format(format, exact, through):
+    for model in (holding(Rights, Rights.READ | Rights.WRITE), holding(list[Line], [Line(Decimal(1), Colour.RED)])):
+        assert through([model], list[type(model)], format=format, exact=exact) == [model]
+
+
+def test_unique_values_and_labels_come_back(through):
+    frame = pd.DataFrame(
+        {"k": ["a", None], "at": pd.date_range("2026-01-01", periods=2, tz="UTC"), "n": pd.array([1, None])}
+    )
+    for value in (frame.columns, *(frame[label].unique() for label in frame), frame.k.astype("category").unique()):
+        back = through({"found": value})["found"]
+        assert (type(back), back.dtype, repr(list(back))) == (type(value), value.dtype, repr(list(value)))
+    assert through(frame.columns, exact=False) == ["k", "at", "n"]
+    with pytest.raises(refpass.LossyValue, match="tolist"):
+        through(pd.MultiIndex.from_tuples([(1, 2)]))
+
+
+def test_for_outside_readers_an_array_keeps_its_shape_and_a_dtype_is_text(through):
+    assert_same(through(np.zeros((2, 3, 4)), exact=False), np.zeros((2, 3, 4)))
+    assert through(pd.DataFrame({"n": [1]}).dtypes, exact=False).tolist() == ["int64"]
+
+
+def test_a_gap_in_text_is_null_in_json(tmp_path):
+    refpass.save(pd.DataFrame({"text": pd.Series(["x", np.nan], dtype=object)}), tmp_path / "a.json")
+    assert json.loads((tmp_path / "a.json").read_text()) == [{"text": "x"}, {"text": None}]

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+from refpass.errors import CorruptData
 from refpass.formats import Facts, Head, Selection
 from refpass.formats.checksums import Sink, Source, beginning
 from refpass.values import kinds
-from refpass.values.selection import select_records
+from refpass.values.matching import select_records
 
 
 def write(value: bytes, sink: Sink, *, exact: bool) -> Facts:
@@ -15,6 +16,8 @@ def write(value: bytes, sink: Sink, *, exact: bool) -> Facts:
 
 
 def read(source: Source, kind: str, selection: Selection, *, batched: bool) -> Iterator[Any]:
+    if kind != "bytes":
+        raise CorruptData(f"the reference is damaged: a {kind} is not stored as bytes. Write the value again.")
     value = bytes(source.whole())
     source.check_rows(kinds.count_rows(value))
     yield select_records(value, selection.read) if selection.read.narrows else value

@@ -12,8 +12,8 @@ from refpass.errors import CorruptData, LossyValue, brief
 from refpass.formats import Facts, Head, Selection, collector
 from refpass.formats.checksums import Sink, Source, beginning
 from refpass.values import kinds, loose, models, tagged
+from refpass.values.matching import select_records
 from refpass.values.scalars import type_name
-from refpass.values.selection import select_records
 
 _SAMPLE = 1000
 _TYPE_NAMES = {int: "int64", float: "double", str: "string", bool: "bool", type(None): "null"}

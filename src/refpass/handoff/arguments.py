@@ -103,10 +103,10 @@ class Receiver:
             item = want.member()
             if stored.ref["type"] in kinds.TABLES:
                 return [fit(piece, item) for piece in stored.pieces(item.read)]
-        if want.shape == wants.TABLE and "parts" in stored.ref:
-            return join(stored.pieces(want.read), want)
-        if want.shape == wants.LIST and "parts" in stored.ref:
-            return fit(kinds.join(stored.pieces(want.read), kinds.RECORDS), want)
+        if want.shape == wants.TABLE and ("parts" in stored.ref or stored.ref["type"] == kinds.RECORDS):
+            return join(stored.pieces(want.read), want, [name for name, _ in stored.ref.get("schema", ())])
+        if want.shape == wants.LIST and "parts" in stored.ref and want.member().shape != wants.TABLE:
+            return kinds.join([fit(piece, want) for piece in stored.pieces(want.read)], kinds.RECORDS)
         return fit(stored.whole(want.read), want)
 
     def _gather(self, results: list[Any], want: Want) -> Any:

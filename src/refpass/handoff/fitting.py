@@ -1,13 +1,14 @@
 """Data that is in memory, as the container and the selection that an annotation asks for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from refpass import formats
 from refpass.handoff import wants
 from refpass.handoff.wants import Want
 from refpass.values import kinds, models
-from refpass.values.selection import Read, select_records
+from refpass.values.matching import select_records
+from refpass.values.selection import Read
 
 
 def has_rows(value: Any) -> bool:
@@ -26,10 +27,11 @@ def select(value: Any, want: Want) -> Any:
     return selected
 
 
-def join(pieces: list[Any], want: Want) -> Any:
+def join(pieces: list[Any], want: Want, labels: Sequence[str] = ()) -> Any:
+    """`labels` are the columns of the table if there are no records."""
     rows = [[piece] if isinstance(piece, dict) else piece for piece in pieces]
     if not any(map(kinds.count_rows, rows)) and all(type(piece) is list for piece in rows):
-        return kinds.restore([], str(want.kind), list(want.read.columns or ()))
+        return kinds.restore([], str(want.kind), list(want.read.columns or labels))
     return kinds.join(rows, str(want.kind))
 
 
@@ -46,6 +48,16 @@ def split(value: Any, item: Want, whole: bool) -> Iterator[Any]:
         yield fit(value, item)
     else:
         yield from fit(value, wants.parse(list[item.hint]))  # type: ignore[name-defined]
+
+
+def _items(value: Any, item: Want) -> Any:
+    """Records, unless the annotation or the value itself says that there is only one column."""
+    rows, kind = kinds.convert(value, kinds.RECORDS), kinds.kind_of(value)
+    if rows and kind in kinds.TABLES - {kinds.ARRAY} and not item.is_data:
+        signs = [len(rows[0]) == 1, kind in kinds.ONE_COLUMN, not item.is_open]
+        if sum(signs) >= 2:
+            return [next(reversed(row.values())) for row in rows]
+    return rows
 
 
 def fit(value: Any, want: Want) -> Any:
@@ -66,5 +78,5 @@ def fit(value: Any, want: Want) -> Any:
     if want.shape == wants.LIST and (
         kind in kinds.TABLES or (want.origin is list and kind in ("tuple", "set", "frozenset"))
     ):
-        value = kinds.convert(value, kinds.RECORDS)
+        value = _items(value, want.member())
     return models.rebuild(value, want.hint)

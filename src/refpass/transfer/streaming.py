@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from refpass import formats
+from refpass.errors import LossyValue
 from refpass.formats import Facts, jsonl
 from refpass.formats.checksums import Sink
 from refpass.reference import Ref
@@ -54,6 +55,8 @@ def _one_json_file(batches: Iterator[Any], sink: Sink, *, as_list: bool, exact: 
     sink.write(b"[" if as_list else b"")
     for batch in batches:
         data, facts = batch if isinstance(batch, Lines) else jsonl.serialize(batch, exact=exact)
+        if kinds.kind_of(batch) in kinds.ONE_COLUMN and total.rows and dict(facts.schema).keys() - dict(total.schema):
+            raise LossyValue("one JSON file cannot hold Series of different names. Give them one name.")
         if as_list and data:  # JSON text has no line break of its own
             data = (b"," if total.rows else b"") + data[:-1].replace(b"\n", b",")
         sink.write(data)

@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 
 from refpass.errors import ConfigError, brief
 from refpass.values import cells, kinds
-from refpass.values.selection import Read, Term, incomparable, is_missing, matches
+from refpass.values.matching import incomparable, matches
+from refpass.values.selection import COMPARISONS, MEMBERSHIP, Read, Term, is_missing
 from refpass.values.table import Layout, label_of
 
 _KERNELS = {
@@ -31,10 +32,11 @@ class Plan:
     """A column that this table lacks counts as all missing, since another part of a stream may have it."""
 
     def __init__(self, read: Read, layout: Layout, kind: str) -> None:
-        self._fields, self._kind, self._clauses = layout["fields"], kind, read.clauses()
+        self._fields, self._kind = layout["fields"], kind
         self.names: dict[Hashable, list[str]] = {}
         for name in self._fields:
             self.names.setdefault(label_of(name, layout), []).append(name)
+        self._clauses = [list(map(self._in_its_order, clause)) for clause in read.clauses()]
         if read.columns is None or kind in kinds.ONE_COLUMN:
             self.kept = list(self._fields)
         else:
@@ -52,6 +54,15 @@ class Plan:
             raise ConfigError(f"the filter on {brief(term[0])} fits {len(own)} columns. Give each its own name.")
         return own[0] if own else None
 
+    def _in_its_order(self, term: Term) -> Term:
+        """Ordered categories compare by their order, and not as text."""
+        (label, op, wanted), name = term, self._name(term)
+        if op[0] not in "<>" or name is None or (order := kinds.order_of(self._kind, self._fields[name])) is None:
+            return term
+        if wanted not in order:
+            raise incomparable(label, f"the categories {brief(order)}", wanted)
+        return label, "in", [each for n, each in enumerate(order) if COMPARISONS[op](n, order.index(wanted))]
+
     def row_groups(self, count: int, bounds: Bounds) -> list[int]:
         """The row groups that may hold a matching row."""
         if not self._clauses:
@@ -65,10 +76,12 @@ class Plan:
         # Statistics leave out NaN and null, which these can match.
         if name is None or self._fields[name].get("coded") or op in ("!=", "not in"):
             return everywhere
-        values = list(wanted) if op == "in" else [wanted]
+        values = wanted if op == "in" else [wanted]
         if (known := bounds(name)) is None or not values or any(map(is_missing, values)):
             return everywhere
         low, high = known
+        if op == "in" and low.type == pa.float32():  # `in` rounds its values to the column's type
+            return everywhere
         try:
             above = _test(high, (label, op if op[0] == ">" else ">=", min(values))) if op[0] != "<" else everywhere
             below = _test(low, (label, op if op[0] == "<" else "<=", max(values))) if op[0] != ">" else everywhere
@@ -86,10 +99,10 @@ class Plan:
     def _mask(self, table: Any, term: Term) -> Any:
         name = self._name(term)
         if name is None or table[name].null_count == table.num_rows:
-            return pa.repeat(matches(None, term), table.num_rows)
+            return pa.repeat(matches([None], term)[0], table.num_rows)
         if self._fields[name].get("coded"):
             decode = getattr(kinds.module(self._kind), "decode_cells", cells.decode)
-            return pa.array([matches(cell, term) for cell in decode(table[name], self._fields[name])], pa.bool_())
+            return pa.array(matches(decode(table[name], self._fields[name]), term), pa.bool_())
         return _test(table[name].combine_chunks(), term)
 
     def _combine(self, test: Callable[[Term], Any]) -> Any:
@@ -100,10 +113,12 @@ def _test(column: Any, term: Term) -> Any:
     label, op, wanted = term
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
-    values = list(wanted) if op in ("in", "not in") else [wanted]
+    values = wanted if op in MEMBERSHIP else [wanted]
     present = [value for value in values if value is not None]
     try:
         given = pa.array(values)
+        if pa.types.is_date(given.type) and getattr(column.type, "tz", None):
+            raise TypeError("Arrow would take midnight in UTC, whatever the column's zone")
         if pa.types.is_temporal(column.type) and pa.types.is_string(given.type):
             given = given.cast(column.type)
         elif present and type(present[0]).__name__ == "Timestamp":  # inference would drop nanoseconds
@@ -113,6 +128,8 @@ def _test(column: Any, term: Term) -> Any:
         if present:
             pc.equal(column[:0], given[:0])  # is_in would quietly turn text into numbers
         found = pc.is_in(column, value_set=given.cast(column.type))
+        if len(present) < len(values) and column.type in (pa.float32(), pa.float64()):
+            found = pc.or_(found, pc.is_nan(column).fill_null(False))
         return found if op == "in" else pc.invert(found)
     except cells.REFUSALS:
         numeric = (
@@ -121,5 +138,4 @@ def _test(column: Any, term: Term) -> Any:
         if not numeric or not all(isinstance(value, Real | Decimal) for value in present):
             raise incomparable(label, column.type, wanted) from None
     # Arrow has no common type for some pairs of numbers, and Python compares any two exactly.
-    listed = cells.to_python(column)
-    return pa.array([None if cell is None and op in _KERNELS else matches(cell, term) for cell in listed], pa.bool_())
+    return pa.array(matches(cells.to_python(column), term), pa.bool_())

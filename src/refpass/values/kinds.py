@@ -1,6 +1,7 @@
 """The kinds of table, and conversions between them. A new kind is one module and its lines in `_MODULES`.
 
-A kind's module has `encode`, `decode`, `to_arrow`, `from_arrow`, `take` and `join`. It is imported on first use.
+A kind's module has `encode`, `decode`, `to_arrow`, `from_arrow`, `take` and `join`, and `order_of` if it has ordered
+categories. It is imported on first use.
 """
 
 from collections.abc import Sequence
@@ -64,6 +65,12 @@ def module(kind: str) -> Any:
         ) from None
 
 
+def order_of(kind: str, spec: dict[str, Any]) -> list[Any] | None:
+    """The categories of a stored column, if they are ordered."""
+    find = getattr(module(kind), "order_of", None) if kind in TABLES and spec else None
+    return find(spec) if find else None
+
+
 def settled(value: Any) -> Any:
     """A lazy frame's query runs once, here, however often its rows are counted or sliced afterwards."""
     return value.collect().lazy() if kind_of(value) == "polars.LazyFrame" else value
@@ -111,6 +118,10 @@ def convert(value: Any, kind: str) -> Any:
         return module(kind).from_list(value)
     if route == ("numpy", "records") and not value.dtype.names:
         return _rows(value)
+    if route[0] == "pandas" and kind in ONE_COLUMN:  # these have no place for labels, which must not mix with the data
+        value = value.reset_index(drop=True)
+    if kind == "polars.Series" and source == RECORDS and not any(isinstance(item, dict) for item in value):
+        value = [{"": item} for item in value]
     return module(kind).from_arrow(module(source).to_arrow(value), kind)
 
 

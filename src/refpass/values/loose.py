@@ -35,8 +35,8 @@ def _loosen(value: Any, depth: int) -> Any:
         value = models.fields(value)
     elif hasattr(value, "_asdict"):
         value = value._asdict()
-    elif name.startswith("numpy."):
-        if value.dtype.kind in "Mm":  # tolist() would turn nanoseconds into an integer
+    elif name.startswith(("numpy.", "pandas.")) and hasattr(value, "tolist") and name != "pandas.Series":
+        if name.startswith("numpy.") and value.dtype.kind in "Mm":  # tolist() would turn nanoseconds into an integer
             return [_loosen(item, depth + 1) for item in value] if value.ndim else _unless_nat(str(value))
         value = value.tolist()
     if isinstance(value, Mapping):

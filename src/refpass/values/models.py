@@ -4,6 +4,7 @@ import dataclasses
 import enum
 import typing
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from importlib import import_module
 from typing import Any
@@ -49,14 +50,47 @@ def simplify(value: Any, model: Any) -> Any:
     raise LossyValue(f"a {type_name(type(value))} in a model cannot be stored exactly. Give the field a plain type.")
 
 
-def prove(model: Any, record: Callable[[], Any]) -> None:
-    """Pydantic validates a record again, and a validator may change it. Other models get their fields back as is."""
-    if _is_pydantic(type(model)):
-        rebuilt = rebuild(record(), type(model))
+def prove(model: Any, record: Callable[[], Any], *, converted: bool) -> None:
+    """Refuse a model that its record would not give back. `converted` says that a field held a model or an enum."""
+    cls: Any = type(model)
+    if _is_pydantic(cls):  # a validator may change any field
+        rebuilt = rebuild(record(), cls)
         if repr(rebuilt) != repr(model) and fields(rebuilt) != fields(model):  # NaN is equal only in a repr
             raise LossyValue(
-                f"validating the fields of a {type(model).__name__} again changes them. Return .model_dump() instead."
+                f"validating the fields of a {cls.__name__} again changes them. Return .model_dump() instead."
             )
+    elif converted:
+        for name, stored in record().items():
+            hint = _hints_of(cls).get(name, Any)
+            try:
+                kept = _alike(getattr(model, name), rebuild(stored, hint), as_dicts=not _names_model(hint))
+            except LossyValue:
+                kept = False
+            if not kept:
+                raise LossyValue(
+                    f"the annotation of {cls.__name__}.{name} would not rebuild its value. "
+                    "Name there just the class that it holds, and define that class at the top of a module."
+                )
+
+
+def _alike(before: Any, after: Any, *, as_dicts: bool) -> bool:
+    """Whether each model and enum is of its class again. With `as_dicts`, a model may be its record."""
+    if is_model(type(before)):
+        return type(after) is type(before) or as_dicts
+    if isinstance(before, enum.Enum | set | frozenset):
+        return type(after) is type(before) and bool(after == before)
+    if isinstance(before, dict):
+        before, after = list(before.items()), list(after.items())
+    pairs = zip(before, after, strict=True) if type(before) in (list, tuple) else ()
+    return all(_alike(one, other, as_dicts=as_dicts) for one, other in pairs)
+
+
+def as_plain(value: Any) -> Any:
+    """With each model as a dict and each enum as its value."""
+    value = fields(value) if is_model(type(value)) else value.value if isinstance(value, enum.Enum) else value
+    if type(value) is dict:
+        return {key: as_plain(item) for key, item in value.items()}
+    return list(map(as_plain, value)) if type(value) is list else value
 
 
 def rebuild(value: Any, hint: Any) -> Any:
@@ -73,7 +107,9 @@ def rebuild(value: Any, hint: Any) -> Any:
     if is_model(origin or hint):
         return value if isinstance(value, origin or hint) else _build(value, origin or hint)
     if isinstance(hint, enum.EnumMeta):
-        return next((member for member in hint if member.value == value), value)  # type: ignore[var-annotated]
+        with suppress(ValueError):
+            return hint(value)
+        return value
     if isinstance(value, Mapping) and len(arguments) == 2:
         return {rebuild(key, arguments[0]): rebuild(item, arguments[1]) for key, item in value.items()}
     if type(value) is tuple and origin is tuple and len(arguments) == len(value) and ... not in arguments:
@@ -114,7 +150,9 @@ def _rebuild_one_of(value: Any, options: Iterable[Any]) -> Any:
 def _build(record: Any, cls: Any) -> Any:
     try:
         if _is_pydantic(cls):
-            return cls.model_validate(record["root"] if cls.__pydantic_root_model__ else record, by_name=True)
+            return cls.model_validate(
+                record["root"] if cls.__pydantic_root_model__ else record, by_name=True, strict=False
+            )
         names, known = _arguments(cls), _hints_of(cls)
         if extra := record.keys() - names.keys():
             raise TypeError(f"it has no field {brief(min(extra, key=str))}")

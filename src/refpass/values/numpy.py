@@ -79,9 +79,9 @@ def to_arrow(value: Any, *, exact: bool = True) -> Any:
     for name, column in columns.items():
         flat = column.reshape(-1)
         native = _is_native(flat.dtype) and type(flat) is np.ndarray
-        arrays[name] = _by_row(
-            pa.array(flat) if native else cells.to_arrow(flat.tolist(), name, exact=exact), column.shape
-        )
+        arrays[name] = pa.array(flat) if native else cells.to_arrow(flat.tolist(), name, exact=exact)
+        for axis in reversed(range(1, column.ndim)):
+            arrays[name] = _by_row(arrays[name], (prod(column.shape[:axis]), column.shape[axis]))
     return pa.table(arrays)
 
 

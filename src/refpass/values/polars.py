@@ -31,6 +31,10 @@ def decode(table: Any, layout: Layout, positions: Sequence[int], kind: str) -> A
     return _shaped(frame.cast({name: dtypes[name] for name in frame.columns}), kind)
 
 
+def order_of(spec: cells.Spec) -> list[Any] | None:
+    return next(iter(spec.get("enums", ())), None)
+
+
 def _dtypes(schema: Any) -> Any:
     return _read(pa.table([pa.nulls(0, field.type) for field in schema], schema=schema)).schema
 
@@ -103,8 +107,10 @@ def from_arrow(table: Any, kind: str) -> Any:
 
 
 def _acceptable(name: str, column: Any) -> Any:
-    """Polars has no zones that are offsets, no wide decimals, and dictionaries of text only."""
+    """Polars has no UUIDs, zones that are offsets or wide decimals, and dictionaries of text only."""
     kind = column.type
+    if kind == pa.uuid():
+        return pa.array([cell and str(cell) for cell in column.to_pylist()], pa.string())
     if pa.types.is_decimal256(kind):
         raise LossyValue(f"column {brief(name)}: Polars cannot hold {kind}. Take a pyarrow.Table.")
     if pa.types.is_timestamp(kind) and (kind.tz or "Z")[0] in "+-":
@@ -122,4 +128,6 @@ def join(pieces: list[Any], kind: str) -> Any:
     frames = [_frame(piece) for piece in pieces]
     if all(frame.schema == frames[0].schema for frame in frames):
         return _shaped(pl.concat(frames), kind)
-    return from_arrow(arrow.join([frame.to_arrow() for frame in frames], "pyarrow.Table"), kind)
+    joined = from_arrow(arrow.join([frame.to_arrow() for frame in frames], "pyarrow.Table"), "polars.DataFrame")
+    found = {name: {frame.schema.get(name, pl.Null) for frame in frames} - {pl.Null} for name in joined.columns}
+    return _shaped(joined.cast({name: dtypes.pop() for name, dtypes in found.items() if len(dtypes) == 1}), kind)

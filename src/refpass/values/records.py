@@ -30,7 +30,10 @@ def _dicts(records: Any, *, exact: bool = True) -> list[dict[Any, Any]]:
                 "Use a dict for each row, or keep it as JSON and take it as a list."
             )
     if not exact:
-        return [record if isinstance(record, dict) else models.fields(record) for record in records]
+        try:
+            return list(map(models.as_plain, records))
+        except RecursionError:
+            raise LossyValue("a record contains itself, or is nested too deeply. Flatten it.") from None
     return [r if isinstance(r, dict) else tagged.decode(tagged.Encoder().encode(r)) for r in records]
 
 

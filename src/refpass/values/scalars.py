@@ -30,7 +30,7 @@ def tag_of(cls: type) -> str | None:
     name = type_name(cls)
     if name in CODECS:
         return name
-    # All NumPy scalars share one tag, as do all pandas offsets.
+    # All NumPy scalars share one tag, as do pandas' offsets, its indexes and its arrays.
     library = name.partition(".")[0]
     return next((base for base in map(type_name, cls.__mro__) if _FAMILIES.get(base) == library), None)
 
@@ -159,6 +159,23 @@ def _build_offset(parts: list[Any]) -> Any:
     return classes[name](n=n, normalize=normalize, **options)
 
 
+def _split_column(value: Any) -> list[Any]:
+    """An Index or an extension array, as `df.columns` and `.unique()` give them."""
+    is_index = isinstance(value, _pandas().Index)
+    parts = [import_module("refpass.values.pandas.dtypes").describe(value.dtype), list(value)]
+    parts += [value.name] if is_index else []
+    built = _build_column(parts)
+    if type(built) is not type(value) or not (built.identical(value) if is_index else built.equals(value)):
+        raise LossyValue(f"a {type_name(type(value))} cannot be stored exactly. Convert it with .tolist().")
+    return parts
+
+
+def _build_column(parts: list[Any]) -> Any:
+    dtypes = import_module("refpass.values.pandas.dtypes")
+    index = dtypes.index_of(parts[1], dtypes.rebuild(parts[0]))
+    return index.rename(parts[2]) if parts[2:] else index.array
+
+
 def _split_pairs(value: Any) -> list[Any]:
     return [part for pair in value.items() for part in pair]
 
@@ -167,7 +184,10 @@ def _build_pairs(flat: list[Any]) -> dict[Any, Any]:
     return dict(zip(flat[::2], flat[1::2], strict=True))
 
 
-_FAMILIES = {"numpy.generic": "numpy", "pandas.BaseOffset": "pandas"}
+_FAMILIES = {
+    "numpy.generic": "numpy",
+    **dict.fromkeys(["pandas.BaseOffset", "pandas.Index", "pandas.ExtensionArray"], "pandas"),
+}
 
 CODECS: dict[str, Codec] = {
     # The first four are tagged only where JSON fails them: NaN, huge integers, surrogates, keys that are not text.
@@ -202,4 +222,6 @@ CODECS: dict[str, Codec] = {
     "pandas.Period": Codec(lambda v: [v.ordinal, v.freq], lambda p: _pandas().Period(ordinal=p[0], freq=p[1])),
     "pandas.Interval": Codec(lambda v: [v.left, v.right, v.closed], lambda parts: _pandas().Interval(*parts)),
     "pandas.BaseOffset": Codec(_split_offset, _build_offset),
+    "pandas.Index": Codec(_split_column, _build_column),
+    "pandas.ExtensionArray": Codec(_split_column, _build_column),
 }

@@ -1,4 +1,4 @@
-"""Which columns and rows a consumer asks for, and how that applies to plain Python values."""
+"""Which columns and rows a consumer asks for."""
 
 import operator
 from collections.abc import Callable, Hashable, Sequence
@@ -17,6 +17,7 @@ COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     ">": operator.gt,
     ">=": operator.ge,
 }
+MEMBERSHIP = ("in", "not in")
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +50,7 @@ class Read:
         try:
             clauses = [self.filters] if _is_term(self.filters[0]) else self.filters
             if all(clause and all(map(_is_term, clause)) for clause in clauses):
-                return [[tuple(term) for term in clause] for clause in clauses]
+                return [list(map(_plain, clause)) for clause in clauses]
         except (TypeError, LookupError):
             pass
         raise ConfigError(
@@ -73,41 +74,22 @@ EVERYTHING = Read()
 def _is_term(term: Any) -> bool:
     if not isinstance(term, tuple | list) or len(term) != 3 or not isinstance(term[1], str):
         return False
-    if term[1] in ("in", "not in"):
+    if term[1] in MEMBERSHIP:
         return hasattr(term[2], "__len__") and not isinstance(term[2], str | bytes)
     return term[1] in COMPARISONS
 
 
+def _plain(term: Any) -> Term:
+    """With a list for a Series or an array, in which `in` means something else, and with None for any gap."""
+    label, op, wanted = term
+    if op in MEMBERSHIP:
+        values = wanted.to_pylist() if hasattr(wanted, "to_pylist") else wanted
+        wanted = [None if is_missing(value) else value for value in values]
+    return label, op, wanted
+
+
 def is_missing(cell: Any) -> bool:
     return cell is None or type(cell).__name__ in ("NAType", "NaTType") or (isinstance(cell, float) and cell != cell)
-
-
-def matches(cell: Any, term: Term) -> bool:
-    """As in pyarrow, a missing cell fails every comparison, and is `in` only a list that holds None."""
-    label, op, wanted = term
-    try:
-        if op in ("in", "not in"):
-            return ((None if is_missing(cell) else cell) in wanted) == (op == "in")
-        return not is_missing(cell) and wanted is not None and bool(COMPARISONS[op](cell, wanted))
-    except (TypeError, ValueError):
-        raise incomparable(label, type(cell).__name__, wanted) from None
-
-
-def incomparable(label: Hashable, holds: object, wanted: Any) -> ConfigError:
-    return ConfigError(
-        f"the filter on {brief(label)} compares {holds} with {brief(wanted)}. Give it a value of the column's type."
-    )
-
-
-def select_records(value: Any, read: Read) -> list[dict[Any, Any]]:
-    if type(value) is not list or not all(isinstance(record, dict) for record in value):
-        raise ConfigError("columns and filters need a table or a list of records. Remove them for this value.")
-    records: list[dict[Any, Any]] = value
-    if clauses := read.clauses():
-        records = [r for r in records if any(all(matches(r.get(t[0]), t) for t in clause) for clause in clauses)]
-    if read.columns is None:
-        return records
-    return [{label: record[label] for label in read.columns if label in record} for record in records]
 
 
 def check_labels(read: Read, present: Sequence[Hashable]) -> None:

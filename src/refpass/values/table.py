@@ -86,7 +86,8 @@ def joined_schema(schemas: list[Any]) -> Any:
     numbers = [range(*bounds) for layout in layouts if (bounds := layout.get("index", {}).get("range"))]
     if numbers := [run for run in numbers if run]:
         unbroken = all(run.start == before.stop for before, run in pairwise(numbers))
-        if any(run.step != 1 for run in numbers) or not (unbroken or all(run.start == 0 for run in numbers)):
+        afresh = all(run.start == 0 for run in numbers) and not layouts[0]["index"]["columns"]
+        if any(run.step != 1 for run in numbers) or not (unbroken or afresh):
             return None
     for layout in layouts:
         if numbers and "range" in layout["index"]:

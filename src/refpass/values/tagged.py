@@ -26,6 +26,7 @@ class Encoder:
     def __init__(self, *, convert_models: bool = True) -> None:
         self.tagged = False
         self._convert_models = convert_models
+        self._conversions = 0
         self._open: set[int] = set()
         self._trail: list[Any] = []
 
@@ -56,6 +57,7 @@ class Encoder:
             if type(parts) is list:
                 return {TAG: tag, "value": self._members(value, enumerate(parts), depth, model)}
             return {TAG: tag, "value": self._encode(parts, depth, model)}
+        self._conversions += 1
         if self._convert_models and models.is_model(cls):
             return self._encode_model(value, depth)
         if model is not None:
@@ -79,9 +81,9 @@ class Encoder:
         return encoded
 
     def _encode_model(self, value: Any, depth: int) -> Any:
-        fields = models.fields(value)
+        fields, before = models.fields(value), self._conversions
         record = dict(zip(fields, self._members(value, fields.items(), depth, value), strict=True))
-        models.prove(value, lambda: decode(record))
+        models.prove(value, lambda: decode(record), converted=self._conversions > before)
         return record
 
 

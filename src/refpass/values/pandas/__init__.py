@@ -1,6 +1,6 @@
 """pandas frames and Series."""
 
-from refpass.values.pandas.columns import decode_cells
+from refpass.values.pandas.columns import decode_cells, order_of
 from refpass.values.pandas.convert import from_arrow, from_records, reshape, to_arrow, to_records
 from refpass.values.pandas.frames import decode, encode, take
 from refpass.values.pandas.joining import join
@@ -12,6 +12,7 @@ __all__ = [
     "from_arrow",
     "from_records",
     "join",
+    "order_of",
     "reshape",
     "take",
     "to_arrow",

@@ -105,6 +105,11 @@ def decode_cells(column: Any, spec: cells.Spec) -> list[Any]:
     return list(decode(column, spec))
 
 
+def order_of(spec: cells.Spec) -> list[Any] | None:
+    family, *details = spec["dtype"]
+    return list(details[1]) if family == "category" and details[2] else None
+
+
 def to_masked(column: Any, numpy_dtype: Any) -> Any:
     """Built from values and mask, because other ways take NaN for a missing value."""
     filled = column.fill_null(pa.scalar(np.dtype(numpy_dtype).type(0)))

@@ -64,6 +64,8 @@ def to_records(value: Any, *, exact: bool = True, nan_as_none: bool = False) -> 
     for _, column in labelled:
         items = column.tolist()
         keeps_gaps = isinstance(column.dtype, np.dtype) and column.dtype.kind in ("Oc" if nan_as_none else "Ocf")
+        if nan_as_none and column.dtype == np.dtype(object) and pd.api.types.infer_dtype(column) == "string":
+            keeps_gaps = False  # text, as pandas 2 holds it
         for row in () if keeps_gaps else np.flatnonzero(column.isna()):
             items[row] = None
         lists.append(items)

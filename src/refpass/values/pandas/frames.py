@@ -19,7 +19,8 @@ def encode(value: Any) -> Encoded:
     is_series = isinstance(value, pd.Series)
     labels = [value.name] if is_series else value.columns.tolist()
     series = [value] if is_series else [column for _, column in value.items()]
-    levels = [] if isinstance(value.index, pd.RangeIndex) else _levels(value.index)
+    # pandas makes a range of evenly spaced ids, which filters and outside readers need as a column.
+    levels = [] if isinstance(value.index, pd.RangeIndex) and value.index.name is None else _levels(value.index)
     spare = [f"__index_level_{n}__" if level.name is None else level.name for n, level in enumerate(levels)]
     names = unique_names([*(["value"] if is_series and value.name is None else labels), *spare])
     layout = {
@@ -72,10 +73,9 @@ def _for_read_parquet(encoded: Encoded, column_dtypes: list[Any]) -> bytes:
             }
         )
     described = index["columns"]
-    if "range" in index:
-        name = index["names"][0]
+    if not described:
         bounds = dict(zip(("start", "stop", "step"), index["range"], strict=True))
-        described = [{"kind": "range", "name": None if name is None else str(name), **bounds}]
+        described = [{"kind": "range", "name": None, **bounds}]
     return json.dumps({"index_columns": described, "column_indexes": [], "columns": entries}).encode()
 
 

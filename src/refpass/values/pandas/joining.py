@@ -64,10 +64,14 @@ def _join_index(indexes: list[Any]) -> Any:
     first = indexes[0]
     if all(isinstance(i, pd.RangeIndex) and (i.start, i.step, i.name) == (0, 1, None) for i in indexes):
         return pd.RangeIndex(sum(map(len, indexes)))
-    if first.nlevels == 1 and all(i.nlevels == 1 for i in indexes) and any(i.dtype != first.dtype for i in indexes):
-        array = _join_column("the index", [pd.Series(index.array, dtype=index.dtype) for index in indexes])
-        return pd.Index(array, array.dtype, name=first.name, tupleize_cols=False)
-    return first.append(indexes[1:]) if indexes[1:] else first
+    if any(index.nlevels != first.nlevels for index in indexes):
+        return first.append(indexes[1:])
+    by_level = [[index.get_level_values(n) for index in indexes] for n in range(first.nlevels)]
+    if all(piece.dtype == pieces[0].dtype for pieces in by_level for piece in pieces):
+        return first.append(indexes[1:]) if indexes[1:] else first
+    arrays = [_join_column("the index", [pd.Series(p.array, dtype=p.dtype) for p in pieces]) for pieces in by_level]
+    levels = [pd.Index(a, a.dtype, name=name, tupleize_cols=False) for a, name in zip(arrays, first.names, strict=True)]
+    return pd.MultiIndex.from_arrays(levels) if levels[1:] else levels[0]
 
 
 def _join_column(label: Any, pieces: list[Any]) -> Any:
