@@ -38,6 +38,7 @@ _HOMES = {
     "PokeReturnValue": ("airflow.sensors.base", "airflow.sdk"),
     "PythonOperator": ("airflow.operators.python", "airflow.providers.standard.operators.python"),
     "BranchPythonOperator": ("airflow.operators.python", "airflow.providers.standard.operators.python"),
+    "ExternalPythonOperator": ("airflow.operators.python", "airflow.providers.standard.operators.python"),
     "AirflowSkipException": (
         "airflow.exceptions",
         "airflow.sdk.exceptions" if VERSION >= (3, 2) else "airflow.exceptions",
@@ -186,9 +187,9 @@ def _register(dag):
     if VERSION < (3, 1):  # left alone, it prints every message to the supervisor, with the secrets to mask
         structlog = import_module("structlog")
         structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("info"))
-        supervisor = import_module("airflow.sdk.execution_time.supervisor")
-        if not hasattr(supervisor.in_process_api_server, "cache_info"):  # else it builds a server for each task
-            supervisor.in_process_api_server = cache(supervisor.in_process_api_server)
+    supervisor = import_module("airflow.sdk.execution_time.supervisor")
+    if not hasattr(supervisor.in_process_api_server, "cache_info"):  # early releases build a server for each task
+        supervisor.in_process_api_server = cache(supervisor.in_process_api_server)
     DagBundlesManager().sync_bundles_to_db()
     dag.relative_fileloc = os.path.basename(dag.fileloc)
     lazy = serialized_objects.LazyDeserializedDAG

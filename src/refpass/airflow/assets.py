@@ -26,11 +26,7 @@ def attached(asset: Any, want: wants.Want, context: Any) -> Any:
         raise EmptyData(f"no event of the asset {name!r} carries data. Run its producer, which needs @refpass.output.")
     values = list(found.values())
     if found and want.shape in (wants.TABLE, wants.LIST, wants.ITERATOR):
-        return (
-            FanIn(values)
-            if values[1:] or want.member().shape != wants.OTHER or want.shape == wants.TABLE
-            else values[0]
-        )
+        return FanIn(values)
     if values[1:]:
         log.warning(
             "%d events of %r started this run, and the argument takes the last. A list takes all.", len(values), name

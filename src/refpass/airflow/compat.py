@@ -11,6 +11,7 @@ from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 
+SUBPROCESS_BASE = "_BasePythonVirtualenvOperator"
 _LAZY_XCOMS = ("LazyXComSequence", "LazyXComSelectSequence")
 _LAZY_VIEWS = ("_MapResult", "_ZipResult", "_ConcatResult")
 _ASSETS = {"Asset", "AssetRef", "Dataset"}
@@ -80,7 +81,7 @@ def get_connection(conn_id: str) -> Any:
 
 
 def get_fs(scheme: str, conn_id: str) -> Any:
-    return _find("get_fs", v2="airflow.io", v3_2="airflow.sdk.io")(scheme, conn_id)
+    return _find("get_fs", v2="airflow.io", v3_1="airflow.sdk.io")(scheme, conn_id)
 
 
 def object_storage_path(uri: str) -> Any:

@@ -89,7 +89,9 @@ def task(uri: Any = None, **options: Any) -> Any:
     def decorate(function: Any) -> Any:
         if _is_task(function):
             raise ConfigError(f"{function.__name__} has both @refpass.task and @task. Remove @task, which it includes.")
-        return compat.task()(**options)(stored(inputs(function)))
+        return compat.task()(**options)(
+            stored(_apply(function, inputs=True, all_keys=bool(options.get("multiple_outputs"))))
+        )
 
     return decorate if function is None else decorate(function)
 
@@ -104,6 +106,14 @@ def _apply(target: Any, **asked: Any) -> Any:
             raise ConfigError("refpass' decorators go below @asset. Move them there.")
         if not callable(target) or inspect.isclass(target):
             raise ConfigError(f"refpass decorates a function or a task, not {brief(target)}.")
+        if (
+            getattr(target, "__qualname__", "").endswith(".execute")
+            and "context" in inspect.signature(target).parameters
+        ):
+            raise ConfigError(
+                "refpass cannot decorate an operator's execute. Use refpass.inputs(YourOperator) for its template "
+                "fields, or call refpass.load and refpass.save in it."
+            )
         _refuse_below_shipped_source(target)
         return _wrap(target, asked)
     from attr import evolve

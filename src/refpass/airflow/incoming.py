@@ -32,7 +32,8 @@ class Incoming:
         spare = next((p.name for p in parameters.values() if p.kind is p.VAR_KEYWORD), "")
 
         def resolve(name: str, value: Any) -> Any:
-            if own and declared.get(name) is None and name in compat.context_keys():
+            is_context = own and declared.get(name) is None and name in compat.context_keys()
+            if is_context and not (wiring.has_unknown_arguments(self._task) and shaping.refs(value)):
                 return value
             parameter = parameters.get(name.partition("[")[0]) or parameters.get(spare)
             with about(self._subject(f"argument {name!r}")):
@@ -53,6 +54,8 @@ class Incoming:
         if self._context is not None:
             with about(subject):
                 if compat.is_asset(value) and want.is_data:
+                    if want.shape == wants.LIST and want.member().is_open:  # rows, however many events there are
+                        want = want._replace(hint=list[dict[Any, Any]])
                     value = assets.attached(value, want, self._context)
                 value = self._plain(self._regathered(value, declared))
         return Receiver(subject, self._locate).receive(value, want)

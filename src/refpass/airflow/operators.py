@@ -18,7 +18,7 @@ def runs_in_subprocess(operator: Any) -> bool:
     names, label = compat.lineage(operator), getattr(operator, "custom_operator_name", operator.__name__)
     if names & _ELSEWHERE and not label.endswith("_cmd"):  # there, the function only builds the command
         raise runs_elsewhere(label)
-    return "_BasePythonVirtualenvOperator" in names
+    return compat.SUBPROCESS_BASE in names
 
 
 def runs_elsewhere(label: str) -> ConfigError:

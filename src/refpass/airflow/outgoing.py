@@ -6,6 +6,7 @@ from typing import Any
 
 from refpass import formats
 from refpass.airflow import assets, compat, connections, demands, settings, templates, wiring
+from refpass.airflow.incoming import Incoming
 from refpass.airflow.plan import Output
 from refpass.airflow.wiring import RETURN_KEY
 from refpass.errors import ConfigError, about
@@ -15,17 +16,21 @@ from refpass.handoff.results import Publisher
 from refpass.handoff.shaping import Slot
 from refpass.reference import is_ref
 from refpass.storage import layout, uri
+from refpass.storage.store import log
 from refpass.transfer.destination import Destination, Manner
 
 _POINTER_KEYS = {"path", "bucket", "key", "row_count"}
-# A dict of more keys than this is data, and not a handful of named results.
+# Where multiple_outputs is only inferred, a dict of more keys than this is data, and not some named results.
 _MAX_SPLIT_KEYS = 100
 
 
 class Outgoing:
     """Made before the function runs, so that a bad URI or connection fails the task before its work is done."""
 
-    def __init__(self, output: Output, context: Any, arguments: Mapping[str, Any], promised: wants.Want) -> None:
+    def __init__(
+        self, output: Output, context: Any, arguments: Mapping[str, Any], promised: wants.Want, *, all_keys: bool
+    ) -> None:
+        self._all_keys = all_keys or promised.shape != wants.RECORD
         self._output, self._context, self._promised, self._ti = output, context, promised, context["ti"]
         self._subject = f"task {self._ti.task_id!r}"
         self._open = locating.shared(connections.open_store)
@@ -85,20 +90,35 @@ class Outgoing:
         publisher = Publisher(self._subject, destination, manner, output.contract, demand, output.chunk_rows)
         try:
             with about(self._subject):
-                sent = publisher.publish(value)
+                sent = publisher.publish(self._passed_on(value) if is_ref(value) else value)
                 for key in sorted(pointers) if sent is not None else ():
                     self._push(key, _pointer(sent, key))
                 attached = self._attach(sent, destination)
-                self._keep([sent, attached], always=attached is not None or getattr(task, "returns_dag_result", False))
+                is_kept = (
+                    attached is not None or getattr(task, "returns_dag_result", False) or (sent is value and output.uri)
+                )
+                self._keep([sent, attached], always=bool(is_kept))
         except Skip as skip:
             raise compat.skip(str(skip)) from None
         # Airflow would split a reference into its fields.
-        splits_all = task.multiple_outputs and len(keys) <= _MAX_SPLIT_KEYS
+        splits_all = task.multiple_outputs and (self._all_keys or len(keys) <= _MAX_SPLIT_KEYS)
         task.multiple_outputs = task.multiple_outputs and type(sent) is dict and not is_ref(sent)
         for key in keys if task.do_xcom_push and not task.multiple_outputs else ():
             if splits_all or key in asked:
                 self._push(key, self.pushed(key, value[key]) if is_ref(sent) else sent[key])
         return sent
+
+    def _passed_on(self, ref: Any) -> Any:
+        """A returned reference travels as itself, and its data is read only to be checked or cut into chunks."""
+        output = self._output
+        if output.chunk_rows or output.contract.check:
+            data = Incoming(self._context).resolve("the result", ref, wants.Want())
+            if output.chunk_rows:
+                return data
+            output.contract.hold_check(data)
+        if self._own and not uri.is_below(str(ref.get("path")), [self._own.uri]):
+            log.warning("%s returned a reference, so nothing is written to %s.", self._subject, self._own.uri)
+        return ref
 
     def _attach(self, sent: Any, destination: Any) -> Any:
         extras = list(compat.outlet_extras(self._context)) if sent is not None else []

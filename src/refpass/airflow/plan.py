@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from refpass import formats
+from refpass.airflow import compat
 from refpass.errors import ConfigError, brief
 from refpass.handoff.contracts import Contract
 from refpass.storage import uri as uris
@@ -43,6 +44,7 @@ class Plan:
     local_names: Mapping[str, Any]  # for postponed annotations that name a class defined inside the DAG's function
     inputs: bool = False
     output: Output | None = None
+    all_keys: bool = False  # multiple_outputs was asked for, and not inferred
 
 
 def is_template(text: Any) -> bool:
@@ -54,7 +56,7 @@ def layers(function: Any) -> Iterator[Any]:
     for _ in range(100):
         yield function
         function = next(
-            (getattr(function, n) for n in ("__wrapped__", "func", "__func__") if hasattr(function, n)), None
+            (getattr(function, n) for n in ("__func__", "__wrapped__", "func") if hasattr(function, n)), None
         )
         if function is None:
             return
@@ -62,8 +64,13 @@ def layers(function: Any) -> Iterator[Any]:
 
 def plans_of(operator: Any) -> list[Plan]:
     """The plans on a task: on its class, where the function runs in a subprocess, and else on its function."""
-    holders = [operator_class(operator), *layers(callable_of(operator))]
+    holders = [operator_class(operator), *(() if ships_source(operator) else layers(callable_of(operator)))]
     return [plan for holder in holders if (plan := getattr(holder, ATTRIBUTE, None))]
+
+
+def ships_source(operator: Any) -> bool:
+    """Whether the task sends the text of its function to a subprocess, where no wrapper around it runs."""
+    return compat.SUBPROCESS_BASE in compat.lineage(operator_class(operator))
 
 
 def operator_class(operator: Any) -> Any:

@@ -32,7 +32,7 @@ class _Call:
             named = {p.name: p.default for p in parameters if p.default is not p.empty} | kwargs
             named |= zip(wiring.positional_names(plan.function, len(args)), args, strict=True)
             promised = wants.parse(wiring.hint_of(plan.function, "return", plan.local_names))
-            self._outgoing = Outgoing(plan.output, context, named, promised)
+            self._outgoing = Outgoing(plan.output, context, named, promised, all_keys=plan.all_keys)
         if own:
             context["ti"].task.show_return_value_in_logs = False
 

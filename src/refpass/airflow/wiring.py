@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from refpass.airflow import compat
 from refpass.airflow.plan import callable_of, layers, operator_class, plans_of
 from refpass.handoff import wants
+from refpass.handoff.shaping import SPREAD
 from refpass.handoff.wants import Want
 from refpass.values import hints
 
@@ -16,13 +17,16 @@ _KEY_IN_TEMPLATE = re.compile(r"xcom_pull\(([^)]*?key\s*=\s*['\"](\w+)['\"][^)]*
 
 
 class Use(NamedTuple):
-    """One place where a consumer takes a result. `name` is None where `expand_kwargs` supplies the names."""
+    """One place where a consumer takes a result."""
 
     consumer: Any
     name: str | None
     key: str = RETURN_KEY
-    mapped_over: bool = False
-    transformed: bool = False  # by `.map()`, whose function sees the elements as they are in XCom
+    mapped_over: bool = False  # Airflow takes it apart into its elements
+    expands: bool = False  # and makes an instance for each
+    spread: bool = False  # Airflow takes it, or each element, apart into arguments
+    member: str | None = None  # the one of those arguments that the consumer takes
+    transform: Any = None  # the function of a `.map()`, which sees the elements as they are in XCom
     whole: bool = True  # the argument is the result itself, and not a container with it inside
 
 
@@ -48,6 +52,11 @@ def has_inputs(operator: Any) -> bool:
     return any(plan.inputs for plan in plans_of(operator))
 
 
+def has_unknown_arguments(operator: Any) -> bool:
+    """Whether results supply arguments that `declared` does not show."""
+    return expansion(operator) is not None or any(compat.is_a(declared(operator).get(n), "XComArg") for n in SPREAD)
+
+
 def declared(operator: Any) -> dict[str, Any]:
     """A task's arguments as the DAG wrote them, by parameter or field name, without those that it maps over."""
     if hasattr(operator, "partial_kwargs"):
@@ -55,11 +64,11 @@ def declared(operator: Any) -> dict[str, Any]:
     else:
         fields = {name: getattr(operator, name, None) for name in operator.template_fields}
     function = callable_of(operator)
-    if function is None or not isinstance(args := fields.get("op_args") or (), list | tuple):
+    if function is None:
         return fields
-    kwargs = fields.get("op_kwargs") if isinstance(fields.get("op_kwargs"), dict) else {}
-    rest = {name: value for name, value in fields.items() if value is not args and value is not kwargs}
-    return rest | dict(zip(positional_names(function, len(args)), args, strict=True)) | (kwargs or {})
+    args = fields.pop("op_args") if isinstance(fields.get("op_args"), list | tuple) else ()
+    kwargs = fields.pop("op_kwargs") if isinstance(fields.get("op_kwargs"), dict) else {}
+    return fields | dict(zip(positional_names(function, len(args)), args, strict=True)) | kwargs
 
 
 def positional_names(function: Any, count: int) -> list[str]:
@@ -86,46 +95,43 @@ def uses(dag: Any, task_id: str) -> list[Use]:
     producer = dag.get_task(task_id)
     # Mapping over a task that has instances takes their results one by one, each as a whole.
     single = not hasattr(producer, "partial_kwargs") and producer.get_closest_mapped_task_group() is None
-    found = []
+    found: list[Use] = []
     for consumer in dag.tasks:
         sources = [(Use(consumer, name), value) for name, value in declared(consumer).items()]
         sources += _expanded(Use(consumer, None), expansion(consumer))
         for group in consumer.iter_mapped_task_groups():  # it maps even if no task in it takes the argument
             sources += _expanded(Use(None, None), group._expand_input.value)
         for use, value in sources:
-            found += [each if single else each._replace(mapped_over=False) for each in _find(value, use, task_id)]
-    return found
+            spread = use.spread or (use.name in SPREAD and compat.is_a(value, "XComArg"))
+            found += _find(value, use._replace(spread=spread), task_id)
+    return found if single else [use._replace(mapped_over=False, expands=False) for use in found]
 
 
 def _expanded(use: Use, value: Any) -> list[tuple[Use, Any]]:
+    mapping = use._replace(mapped_over=True, expands=True)
     if isinstance(value, dict):
-        return [
-            (use._replace(name=name, mapped_over=compat.is_a(each, "XComArg")), each) for name, each in value.items()
-        ]
+        return [((mapping if compat.is_a(v, "XComArg") else use)._replace(name=name), v) for name, v in value.items()]
     if isinstance(value, list | tuple):
-        return [
-            (use._replace(name=name), each)
-            for kwargs in value
-            if isinstance(kwargs, dict)
-            for name, each in kwargs.items()
-        ]
-    return [] if value is None else [(use._replace(name=None, mapped_over=True), value)]
+        listed = (pair for kwargs in value if isinstance(kwargs, dict) for pair in kwargs.items())
+        return [(use._replace(name=name), each) for name, each in listed]
+    return [] if value is None else [(mapping._replace(spread=True), value)]
 
 
 def _find(value: Any, use: Use, task_id: str) -> Iterator[Use]:
     if compat.is_a(value, "PlainXComArg"):
         if value.operator.task_id == task_id:
             yield use._replace(key=value.key)
-    elif compat.is_a(value, "XComArg"):  # map, zip and concat all need a list
-        is_map = hasattr(value, "callables")
-        for inner in [value.arg] if is_map else value.args:
-            yield from _find(
-                inner, use._replace(mapped_over=True, transformed=use.transformed or is_map, whole=False), task_id
-            )
-    elif compat.is_a(value, "MappedArgument"):
-        source = value._input.value
-        for inner, each in _expanded(use, {use.name: source[value._key]} if isinstance(source, dict) else source):
-            yield from _find(each, inner, task_id)
+    elif compat.is_a(value, "MapXComArg"):
+        changes = {"transform": value.callables[0], "spread": False, "whole": False}
+        yield from _find(value.arg, use._replace(mapped_over=True, **changes), task_id)
+    elif compat.is_a(value, "XComArg"):  # zip and concat
+        use = use._replace(spread=False, expands=False) if compat.is_a(value, "ZipXComArg") else use
+        for inner in value.args:
+            yield from _find(inner, use._replace(mapped_over=True, whole=False), task_id)
+    elif compat.is_a(value, "MappedArgument"):  # an argument of a mapped group
+        for inner, each in _expanded(use._replace(name=None), value._input.value):
+            if inner.name in (None, value._key):
+                yield from _find(each, inner._replace(name=use.name, member=value._key), task_id)
     elif isinstance(value, dict | list | tuple | set):
         for member in value.values() if isinstance(value, dict) else value:
             yield from _find(member, use._replace(whole=False), task_id)

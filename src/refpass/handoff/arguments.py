@@ -37,11 +37,7 @@ class Receiver:
     def receive(self, value: Any, want: Want, *, logged: bool = True) -> Any:
         started = time.monotonic()
         with about(self.subject):
-            if value is None and not want.optional:
-                raise EmptyData(
-                    "it is None, and its annotation asks for data. The producing task returned nothing or was "
-                    "skipped. Mend that task, or annotate the argument as Optional."
-                )
+            _hold_present(value, want)
             data = self._resolve(value, want)
             streamed = isinstance(data, Iterator) and data is not value
             if streamed:
@@ -92,6 +88,8 @@ class Receiver:
 
     def _member(self, value: Any, want: Want) -> Any:
         """Read options are for the tables in a container, not for the scalars beside them."""
+        if want.shape == wants.TABLE:
+            _hold_present(value, want)
         return self._resolve(value, want if _has_rows(value) or _has_refs(value) else want._replace(read=EVERYTHING))
 
     def _deliver(self, stored: Stored, want: Want) -> Any:
@@ -113,12 +111,16 @@ class Receiver:
         """Several results: joined where the annotation names their rows, and else an item for each."""
         item = want.member()
         if want.shape == wants.ITERATOR:
+            results = _flattened(results) if item.shape in (wants.TABLE, wants.RECORD) else results
             sources = [
                 self._open(r) if is_ref(r) and not r.get("nested") and item.shape != wants.REF else r for r in results
             ]
             return self._items(sources, item, whole_results=item.is_open)
         if want.shape == wants.TABLE:
-            return join(self._each([(result, Want(read=want.read)) for result in _flattened(results)]), want)
+            for result in results:
+                _hold_present(result, want)
+            present = [result for result in _flattened(results) if result is not None]
+            return join(self._each([(result, Want(read=want.read)) for result in present]), want)
         if want.shape == wants.REF:
             return results
         if want.shape != wants.LIST or item.is_open or item.shape not in (wants.RECORD, wants.OTHER):
@@ -166,6 +168,14 @@ class Receiver:
                 yield item
                 del item
             self._hold_rows(rows, want, counts=True)
+
+
+def _hold_present(value: Any, want: Want) -> None:
+    if value is None and not want.optional:
+        raise EmptyData(
+            "it is None, or has a None in it, where its annotation asks for data. The producing task returned nothing "
+            "or was skipped. Mend that task, or annotate the argument as Optional."
+        )
 
 
 async def _asynchronous(items: Iterator[Any]) -> AsyncIterator[Any]:

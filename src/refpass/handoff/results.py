@@ -25,7 +25,7 @@ class Demand:
     stored: bool = False  # a reference is needed even to a small value
     empty_inline: bool = False
     mapped_over: bool = False
-    as_kwargs: bool = False
+    spread: bool = False
     transformed: bool = False
     map_limit: int | None = None
     # Raises if a consumer cannot take the shaped result.
@@ -75,17 +75,18 @@ class Publisher:
             self._hold_map_limit(rows, self.chunk_rows)
             starts = range(0, rows or 1, self.chunk_rows)
             return [_chunk(kinds.take(value, start, min(start + self.chunk_rows, rows))) for start in starts]
+        opened = {"spread": self.demand.spread, "transformed": self.demand.transformed}
         if self.demand.mapped_over:
-            shaped = shaping.shape_for_mapping(
-                value, as_kwargs=self.demand.as_kwargs, transformed=self.demand.transformed
-            )
+            shaped = shaping.shape_for_mapping(value, **opened)
             self._hold_map_limit(len(shaped), 1)
             return shaped
+        if any(opened.values()) and not self.demand.stored:
+            return shaping.shape_element(value, **opened)
         return shaping.shape(value, store=self.demand.stored, empty_inline=self.demand.empty_inline)
 
     def _hold_map_limit(self, rows: int, chunk_rows: int) -> None:
         limit, instances = self.demand.map_limit, -(-rows // chunk_rows)
-        if self.demand.mapped_over and limit and instances > limit:
+        if limit and instances > limit:
             raise ConfigError(
                 f"{rows:,} rows would map to {instances:,} instances, and [core] max_map_length is {limit:,}. "
                 f"Set chunk_rows={-(-rows // limit)} or more."

@@ -15,6 +15,8 @@ from refpass.values import kinds, survey, tagged
 
 # More arrays than this in one container are cells, such as embeddings, and not tables of their own.
 _MAX_ARRAYS = 100
+# The fields that a PythonOperator takes apart into its function's arguments.
+SPREAD = ("op_args", "op_kwargs")
 _SCALARS = {str, int, float, bool, type(None)}
 
 
@@ -103,7 +105,7 @@ def _survives(shaped: Any, depth: int) -> bool:
     return len(rest) <= xcom.INLINE_BYTES + 100 * len(spots)
 
 
-def shape_for_mapping(value: Any, *, as_kwargs: bool, transformed: bool) -> Any:
+def shape_for_mapping(value: Any, *, spread: bool, transformed: bool) -> Any:
     """Each element travels as itself or has a slot of its own, so that an instance reads only its own."""
     if type(value) not in (list, tuple, dict) or is_ref(value):
         raise ConfigError(
@@ -112,27 +114,24 @@ def shape_for_mapping(value: Any, *, as_kwargs: bool, transformed: bool) -> Any:
         )
     if type(value) is dict and not all(map(xcom.is_safe_key, value)):
         raise LossyValue("another task maps over this dict, and XCom would change its keys. Return list(d.items()).")
+    return rebuilt(value, lambda item: shape_element(item, spread=spread, transformed=transformed))
 
-    def element(item: Any, *, rendered: bool = False) -> Any:
-        if xcom.travels(item, rendered=rendered) or is_ref(item):
-            return item
-        if transformed and kinds.kind_of(item) not in kinds.TABLES:
-            if xcom.travels(item, limit=sys.maxsize):
-                return item
-            raise LossyValue(
-                "`.map()` sees the elements as they are in XCom, which would change one of them. "
-                "Do that step in this task, or in the consumer."
-            )
-        shaped = shape(item, store=True)
-        shaped = Slot(shaped, nested=True) if type(shaped) is tuple else shaped
-        for slot in slots(shaped):
-            slot.slim = True
-        return shaped
 
-    def arguments(item: Any) -> Any:
-        return rebuilt(item, lambda member: element(member, rendered=True)) if type(item) is dict else element(item)
-
-    return rebuilt(value, arguments if as_kwargs and not transformed else element)
+def shape_element(item: Any, *, spread: bool = False, transformed: bool = False, rendered: bool = False) -> Any:
+    """What Airflow itself looks into stays open: arguments that it spreads, and whatever `.map()` is given."""
+    if is_ref(item) or (transformed and xcom.travels(item, limit=sys.maxsize)):
+        return item
+    if spread and type(item) is dict and all(map(xcom.is_safe_key, item)):
+        return {name: shape_element(each, spread=name in SPREAD, rendered=True) for name, each in item.items()}
+    if spread and type(item) in (list, tuple):
+        return [shape_element(each, rendered=True) for each in item]
+    if xcom.travels(item, rendered=rendered):
+        return item
+    shaped = shape(item, store=True)
+    shaped = Slot(shaped, nested=True) if type(shaped) is tuple else shaped
+    for slot in slots(shaped):
+        slot.slim = True
+    return shaped
 
 
 def _find(shaped: Any) -> Iterator[Any]:

@@ -97,9 +97,9 @@ def find_references(db: Database, dag_id: str, task_id: str, run_id: str | None,
     """What a task passed on in this run, or else in the latest run in which it did."""
     holdings = list(db.holdings(dag_id=dag_id, task_id=task_id, run_id=run_id, map_index=map_index))
     if not holdings:
-        raise MissingData(
-            f"no XCom of task {task_id!r} in DAG {dag_id!r} holds a reference. `refpass ls` shows what does."
-        )
+        given = {"DAG": dag_id, "task": task_id, "run": run_id, "map index": map_index}
+        names = ", ".join(f"{what} {name!r}" for what, name in given.items() if name is not None)
+        raise MissingData(f"no XCom of {names} holds a reference. `refpass ls` shows what does.")
     order = {run: number for number, run in enumerate(db.runs_newest_first(dag_id))}
     latest = min((holding.run_id for holding in holdings), key=lambda run: order.get(run, len(order)))
     chosen = sorted((holding for holding in holdings if holding.run_id == latest), key=lambda holding: holding[3:5])
