@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Mapping
-from functools import cache
 from math import isfinite
 from typing import Any
 
@@ -45,7 +44,9 @@ def open_store(
     try:
         fs = connect() if connect else cls(**{**cls._get_kwargs_from_urls(place.uri), **(options or {}), **FRESH})
         if place.scheme in ("s3", "s3a"):
-            _share_service_models(fs)
+            from refpass.storage import s3
+
+            s3.share_setup(fs)
     except RefpassError:
         raise
     except Exception as error:  # each store's client fails in its own way
@@ -54,21 +55,6 @@ def open_store(
         given = f"the connection {place.conn_id!r}" if connect else "the storage options and credentials"
         raise kind(f"cannot connect to {place.uri} ({cause}). Check {given}.") from None
     return RemoteStore(fs, place.scheme, timeout or seconds(), place.conn_id)
-
-
-def _share_service_models(fs: Any) -> None:
-    """Each botocore session would parse S3's description anew, in 0.1 s. It is plain data, so it survives a fork."""
-    from aiobotocore.session import AioSession
-
-    fs.session = fs.session or AioSession(**fs.kwargs)
-    fs.session.register_component("data_loader", _model_loader())
-
-
-@cache
-def _model_loader() -> Any:
-    from botocore.session import Session
-
-    return Session().get_component("data_loader")
 
 
 def _file_system_class(scheme: str) -> Any:

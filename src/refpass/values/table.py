@@ -65,7 +65,12 @@ class Encoded:
 
 def to_array(data: Any) -> Any:
     """NaN and NaT become null, as pandas writes them."""
-    return pa.array(data, from_pandas=True) if isinstance(data, np.ndarray) else data
+    if not isinstance(data, np.ndarray):
+        return data
+    if data.dtype.kind == "f" and len(data):  # NumPy finds that there is no NaN faster than Arrow marks each
+        data = np.ascontiguousarray(data)
+        return pa.array(data, from_pandas=bool(np.isnan(data.min())))
+    return pa.array(data, from_pandas=True)
 
 
 def has_layout(schema: Any) -> bool:
