@@ -30,8 +30,10 @@ def test_python_runs_and_its_dags_are_green(page, bucket, base, tmp_path, monkey
     monkeypatch.chdir(tmp_path)
     if "DAG(" not in code:
         exec(compile(code, file, "exec"), {})
-    for dag in airflow.parse(file).values() if "DAG(" in code else ():
-        airflow.run(dag).assert_green()
+        return
+    dags = airflow.parse(file)
+    for dag_id in re.findall(r'DAG\("(\w+)"', code):  # in the page's order, which the bag does not keep
+        airflow.run(dags[dag_id]).assert_green()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

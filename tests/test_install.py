@@ -67,7 +67,7 @@ def test_a_container_needs_no_airflow_for_save_and_load(wheel, install, tmp_path
 
 def test_the_lowest_environment_pins_the_declared_lower_bounds():
     def version(text):
-        return text.removesuffix(".0")
+        return re.sub(r"(\.0)+$", "", text)
 
     pins = dict(re.findall(r"(?m)^([\w-]+)==(\S+)", (ROOT / ".ci/envs/lowest.txt").read_text()))
     bounds = dict(re.match(r"([\w-]+).*?>=([\d.]+)", line).groups() for line in requires("refpass"))
