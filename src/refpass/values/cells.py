@@ -168,6 +168,8 @@ def to_arrow(cells: list[Any], label: Any, *, exact: bool = True) -> Any:
             types = set(map(type, plain)) - {_NONE}
         if (array := _native(plain, types)) is not None:
             return array
+        if exact and types == {UUID}:  # pyarrow 18 does not infer it
+            return pa.array([cell and cell.bytes for cell in plain], pa.binary(16)).cast(pa.uuid())
         # Arrow's own inference does not return from a value that contains itself.
         for guess in (None, pa.uint64()) if (exact or UUID not in types) and is_tree(plain) else ():
             try:
