@@ -54,7 +54,8 @@ def has_inputs(operator: Any) -> bool:
 
 def has_unknown_arguments(operator: Any) -> bool:
     """Whether results supply arguments that `declared` does not show."""
-    return expansion(operator) is not None or any(compat.is_a(declared(operator).get(n), "XComArg") for n in SPREAD)
+    fields = declared(operator)
+    return expansion(operator) is not None or any(compat.is_a(fields.get(name), "XComArg") for name in SPREAD)
 
 
 def declared(operator: Any) -> dict[str, Any]:

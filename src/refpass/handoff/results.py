@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from refpass.errors import ConfigError, EmptyData, LossyValue
-from refpass.handoff import shaping
+from refpass.handoff import fitting, shaping
 from refpass.handoff.contracts import Contract, rows_text
 from refpass.handoff.shaping import Slot
 from refpass.reference import Ref, is_ref
@@ -130,7 +130,7 @@ class Publisher:
 
 
 def _has_rows(value: Any) -> bool:
-    return type(value) in (list, tuple) or kinds.kind_of(value) in kinds.TABLES
+    return fitting.has_rows(value) or type(value) is tuple
 
 
 def _chunk(value: Any) -> Slot:

@@ -61,7 +61,8 @@ class Plan:
             return term
         if wanted not in order:
             raise incomparable(label, f"the categories {brief(order)}", wanted)
-        return label, "in", [each for n, each in enumerate(order) if COMPARISONS[op](n, order.index(wanted))]
+        rank = order.index(wanted)
+        return label, "in", [each for n, each in enumerate(order) if COMPARISONS[op](n, rank)]
 
     def row_groups(self, count: int, bounds: Bounds) -> list[int]:
         """The row groups that may hold a matching row."""
