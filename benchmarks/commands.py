@@ -7,9 +7,9 @@ from pathlib import Path
 
 from benchmarks import measuring
 from benchmarks.measuring import Figure
-from refpass.airflow.database import connect
+from refpass.airflow.metadata_db import connect
 from refpass.ops import audit, prune
-from refpass.storage import layout
+from refpass.storage import names
 from refpass.storage.local import LocalStore
 from tests.rig import database, servers
 
@@ -37,7 +37,7 @@ def _audit(case, url, **dialect):
 
 def _prune(prefix):
     for run in range(100):
-        stem = Path(prefix, layout.task_stem(layout.owner("dag", str(run), "task"), "key", -1, 1))
+        stem = Path(prefix, names.task_stem(names.owner("dag", str(run), "task"), "key", -1, 1))
         stem.parent.mkdir(parents=True)
         for number in range(1000):
             Path(f"{stem}-{number}.json").touch()

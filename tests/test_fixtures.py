@@ -17,7 +17,7 @@ import pytest
 
 import refpass
 from refpass.airflow import offloading
-from refpass.storage import layout
+from refpass.storage import names
 from refpass.values import scalars
 from tests.rig.same import assert_same
 
@@ -92,8 +92,8 @@ def test_the_backends_envelope_opens(refs):
 
 
 def test_names_are_known_again(refs):
-    assert layout.of_reference(refs["stream"] | {"path": f"/{refs['stream']['path']}"})
-    assert layout.recognize("/orders/a~3Ab/load/key-m-1-t1-475b3412912aa5cc95e80780.json").owner.dag == "orders"
+    assert names.of_reference(refs["stream"] | {"path": f"/{refs['stream']['path']}"})
+    assert names.recognize("/orders/a~3Ab/load/key-m-1-t1-475b3412912aa5cc95e80780.json").owner.dag == "orders"
 
 
 if __name__ == "__main__":

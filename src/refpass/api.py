@@ -10,11 +10,11 @@ from refpass import formats, reference
 from refpass.handoff import locating, results, wants
 from refpass.handoff.arguments import Receiver
 from refpass.reference import Ref
-from refpass.storage import layout, opening
+from refpass.storage import names, opening
 from refpass.storage import uri as uris
 from refpass.storage.store import Store
 from refpass.transfer import batches, streaming
-from refpass.transfer.destination import Destination, Manner
+from refpass.transfer.destination import Destination, WriteOptions
 from refpass.values import hints, kinds
 
 
@@ -33,12 +33,12 @@ def save(
     """
     place, suffix = uris.parse(uri), uris.suffix(uri)
     formats.agree(format, suffix)
-    name = place.uri if suffix else uris.join(place.uri, layout.saved_stem())
-    destination, manner = Destination(_open(place, storage_options), name, suffix), Manner(format, exact)
+    name = place.uri if suffix else uris.join(place.uri, names.saved_stem())
+    destination, options = Destination(_open(place, storage_options), name, suffix), WriteOptions(format, exact)
     with destination.undone_on_error():
         if isinstance(value, Iterator):
-            return streaming.write(batches.batches(value, exact=exact), destination, manner)
-        return results.store_as_one(kinds.settled(value), destination, manner)
+            return streaming.write(batches.batches(value, exact=exact), destination, options)
+        return results.store_as_one(kinds.settled(value), destination, options)
 
 
 def load(
@@ -59,7 +59,7 @@ def load(
     return Receiver("", locate).receive(reference.validate(ref), want, logged=False)
 
 
-def _open(place: uris.Place, options: Mapping[str, Any] | None) -> Store:
+def _open(place: uris.Location, options: Mapping[str, Any] | None) -> Store:
     if place.conn_id is None or options is not None:
         return opening.open_store(place._replace(conn_id=None), options)
     from refpass.airflow import connections

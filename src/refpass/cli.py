@@ -92,9 +92,9 @@ def _show(options: argparse.Namespace) -> Report:
 
 
 def _database(options: argparse.Namespace) -> Any:
-    from refpass.airflow import database
+    from refpass.airflow import metadata_db
 
-    return database.connect(options.db, options.time_limit)
+    return metadata_db.connect(options.db, options.time_limit)
 
 
 def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:

@@ -86,11 +86,11 @@ def _delete(uri: str | None, probe: dict[str, Any] | None) -> None:
     """Deletes the value that the workers read."""
     from refpass.airflow import connections
     from refpass.ops import doctor
-    from refpass.storage import layout
+    from refpass.storage import names
     from refpass.storage.uri import is_below
 
     place = doctor.place_of(uri)
-    if probe and layout.of_reference(probe["ref"]) and is_below(probe["ref"]["path"], [place.uri]):
+    if probe and names.of_reference(probe["ref"]) and is_below(probe["ref"]["path"], [place.uri]):
         connections.open_store(place).delete(probe["ref"]["path"])
 
 
@@ -103,16 +103,16 @@ def _prune(older_than: str, uri: str | None) -> dict[str, Any]:
     from refpass.airflow import connections
     from refpass.ops import doctor, printing
     from refpass.ops import prune as pruning
-    from refpass.storage import layout
+    from refpass.storage import names
 
     ti = compat.current_context()["ti"]
 
     @cache
     def is_unfinished(dag: str, run: str) -> bool:
-        dag_id, run_id = layout.text_of(dag), layout.text_of(run)
-        if layout.segment(dag_id) != dag:  # an id so long that its folder's name is cut
+        dag_id, run_id = names.text_of(dag), names.text_of(run)
+        if names.segment(dag_id) != dag:  # an id so long that its folder's name is cut
             return True
-        return bool(compat.count_unfinished_runs(ti, dag_id, run_id if layout.segment(run_id) == run else None))
+        return bool(compat.count_unfinished_runs(ti, dag_id, run_id if names.segment(run_id) == run else None))
 
     rule = pruning.Rule(
         time.time() - pruning.duration(older_than), lambda owner: bool(owner.dag) and is_unfinished(*owner[:2])

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import refpass
-from refpass.airflow import database
+from refpass.airflow import metadata_db
 from tests.rig import airflow
 from tests.rig.airflow import Asset
 from tests.rig.same import assert_same
@@ -38,7 +38,7 @@ def test_an_event_carries_the_reference_and_cleanup_keeps_its_data():
     ref = airflow.run(producer).assert_green().xcom("relay")
     airflow.run(consumer).assert_green()
     assert_same(seen, [frame(2), asset.uri])
-    with database.connect() as db:
+    with metadata_db.connect() as db:
         table = "asset_event" if "asset_event" in db.tables else "dataset_event"
         assert [json.loads(extra) for (extra,) in db.rows(f"SELECT extra FROM {table}")][-1] == {"refpass": ref}
 

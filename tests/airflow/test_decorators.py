@@ -77,8 +77,8 @@ def test_each_end_logs_one_line():
         ref = airflow.run(dag).assert_green().xcom("frame")
     finally:
         logging.getLogger("refpass").removeHandler(handler)
-    facts = f"3 rows, {ref['size']:,} bytes, at {ref['path']} in "
-    assert [line.partition(facts)[0] for line in lines] == ["Stored ", "Read argument 'df' of task 'take': "]
+    stats = f"3 rows, {ref['size']:,} bytes, at {ref['path']} in "
+    assert [line.partition(stats)[0] for line in lines] == ["Stored ", "Read argument 'df' of task 'take': "]
 
 
 def test_references_resolve_at_any_depth_beside_context_arguments():

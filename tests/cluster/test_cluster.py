@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from refpass.airflow.database import refs_in
+from refpass.airflow.metadata_db import refs_in
 from tests.rig import airflow, servers
 
 pytestmark = pytest.mark.timeout(1800)

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 import refpass
-from refpass.storage import layout, local
+from refpass.storage import local, names
 from tests.rig import airflow, servers
 
 OLD = pd.DataFrame({"n": [1, 2]})
@@ -41,14 +41,14 @@ def test_a_killed_writer_leaves_the_previous_file_whole(bucket):
     ref = refpass.save(OLD, place := f"{bucket.uri}/a.jsonl")
     kill_a_writer(place)
     assert refpass.load(ref).equals(OLD)
-    assert all(layout.recognize(path).temporary for path in bucket.files() if path != place)
+    assert all(names.recognize(path).temporary for path in bucket.files() if path != place)
 
 
 @pytest.mark.parametrize("bucket", ["local", "s3"], indirect=True)
 def test_a_killed_writer_of_parts_leaves_no_manifest_and_only_what_prune_knows(bucket):
     kill_a_writer(f"{bucket.uri}/")
     left = bucket.files()
-    assert left and all(layout.recognize(path) and not path.endswith(layout.MANIFEST) for path in left)
+    assert left and all(names.recognize(path) and not path.endswith(names.MANIFEST) for path in left)
     assert refpass.load(refpass.save(iter([OLD]), f"{bucket.uri}/")).equals(OLD)
 
 

@@ -14,9 +14,9 @@ import refpass
 from refpass.handoff import locating, results
 from refpass.handoff.arguments import Receiver
 from refpass.handoff.wants import Want
-from refpass.storage import layout, opening, uri
+from refpass.storage import names, opening, uri
 from refpass.transfer import batches, streaming
-from refpass.transfer.destination import Destination, Manner
+from refpass.transfer.destination import Destination, WriteOptions
 from refpass.values.selection import Read
 from tests.rig import airflow, servers
 from tests.rig.buckets import s3_bucket
@@ -86,11 +86,11 @@ def hand_off(number, store, prefix):
     """A value of one of four shapes, stored and read. A store is opened once, since that takes longer than this."""
     frame, shape = FRAME + number, number % 4
     value = frame[:50].to_dict("records") if shape == 0 else frame
-    destination = Destination(store, f"{prefix}/{number}/{layout.saved_stem()}")
+    destination = Destination(store, f"{prefix}/{number}/{names.saved_stem()}")
     if shape == 1:
-        ref = streaming.write(batches.batches([frame[:100], frame[100:]], exact=True), destination, Manner())
+        ref = streaming.write(batches.batches([frame[:100], frame[100:]], exact=True), destination, WriteOptions())
     else:
-        ref = results.store_as_one(value, destination, Manner())
+        ref = results.store_as_one(value, destination, WriteOptions())
     read = Read(columns=["b"] if shape == 2 else None)
     got = Receiver("", locating.locator(lambda place: store)).receive(ref, Want(read=read), logged=False)
     return got == value if shape == 0 else got.equals(frame[["b"]] if shape == 2 else frame)

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import refpass
-from refpass.airflow.database import connect
+from refpass.airflow.metadata_db import connect
 from tests.rig import airflow, database, servers
 
 VERDICTS = {"large": "restructure", "references": "fine", "medium": "tidy up", "small": "fine"}
@@ -40,8 +40,8 @@ def test_it_shows_no_value_and_ends_with_what_to_do(url, cli):
 
 def test_references_are_found(url):
     with connect(url) as db:
-        assert [(holding.task_id, len(holding.refs)) for holding in db.holdings(dag_id="sizes")] == [("references", 60)]
-        assert not list(db.holdings(dag_id="SIZES"))
+        assert [(xcom.task_id, len(xcom.refs)) for xcom in db.xcom_rows(dag_id="sizes")] == [("references", 60)]
+        assert not list(db.xcom_rows(dag_id="SIZES"))
 
 
 def test_the_transaction_is_read_only(url):

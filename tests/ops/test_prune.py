@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import refpass
-from refpass.storage import layout
+from refpass.storage import names
 from tests.rig import airflow, database, policies
 from tests.rig.proxy import Proxy
 
@@ -18,7 +18,7 @@ ORPHANS = ("--orphans", "--grace", "0s")
 
 
 def stem(prefix, dag="known", run="r"):
-    return f"{prefix}/{layout.task_stem(layout.owner(dag, run, 't'), 'return_value', -1, 1)}"
+    return f"{prefix}/{names.task_stem(names.owner(dag, run, 't'), 'return_value', -1, 1)}"
 
 
 def touch(path, days=0):
@@ -57,7 +57,7 @@ def test_orphans_after_db_clean_and_a_deleted_run(bucket, server, home, request,
         report = cli("prune", bucket.uri, "--db", url, "--json", *options)
         gone = set(before) - set(bucket.files())
         assert len(gone) == (0 if report["dry_run"] else report["objects"])
-        return report, {(owner.dag, owner.task) for owner in (layout.recognize(path).owner for path in gone)}
+        return report, {(owner.dag, owner.task) for owner in (names.recognize(path).owner for path in gone)}
 
     airflow.run_file(home, f"{LIFE}:old", env=env)["old"].assert_green()
     assert pruned(*ORPHANS, "--yes")[1] == set()
@@ -87,8 +87,8 @@ def test_a_run_that_is_writing_loses_nothing(home, base):
 
 def test_age_selects_old_objects_of_finished_runs_and_what_killed_writers_left(base, db, cli):
     parts = stem(base)
-    old = [stem(base) + ".json", f"{parts}/part-00000.parquet", layout.temporary(f"{parts}/part-00001.parquet")]
-    old = [touch(path, days=15) for path in [*old, layout.temporary(stem(base))]]
+    old = [stem(base) + ".json", f"{parts}/part-00000.parquet", names.temporary(f"{parts}/part-00001.parquet")]
+    old = [touch(path, days=15) for path in [*old, names.temporary(stem(base))]]
     kept = [touch(stem(base) + ".json", days=13), touch(stem(base, run="busy: +1") + ".json", days=15)]
     assert "Would delete 4 of 6 objects" in cli("prune", "--db", db, "--older-than", "14d")
     assert all(path.exists() for path in old)

@@ -104,9 +104,9 @@ class Run:
 
     def xcoms(self):
         """The values as the database holds them, by task and key."""
-        from refpass.airflow import database
+        from refpass.airflow import metadata_db
 
-        with database.connect(f"sqlite:///{self.home}/airflow.db") as db:
+        with metadata_db.connect(f"sqlite:///{self.home}/airflow.db") as db:
             sql = f"SELECT task_id, map_index, xcom_key, value FROM {db.xcoms} WHERE dag_id = :dag AND run_id = :run"
             rows = db.rows(sql, dag=self.dag_id, run=self.run_id)
             return {(_name(task, index), key): _parsed(value) for task, index, key, value in rows}

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import refpass
-from refpass.storage import layout, uri
+from refpass.storage import names, uri
 from tests.rig import servers
 
 IDS = st.text(st.characters(), min_size=1, max_size=250) | st.sampled_from(
@@ -63,26 +63,26 @@ def test_a_uri_has_one_meaning(given, place, suffix):
 
 @given(IDS, IDS, IDS, IDS)
 def test_any_ids_give_a_name_that_is_valid_stays_below_the_prefix_and_is_known_again(dag, run, task, key):
-    owner = layout.owner(dag, run, task)
-    name = f"s3://b/p/{layout.task_stem(owner, key, -1, 1)}.json"
+    owner = names.owner(dag, run, task)
+    name = f"s3://b/p/{names.task_stem(owner, key, -1, 1)}.json"
     assert (uri.parse(name).uri, name.count("/"), len(name) < 700) == (name, 7, True)
-    assert layout.recognize(name).owner == owner
+    assert names.recognize(name).owner == owner
 
 
 @given(IDS, IDS)
 def test_distinct_ids_have_distinct_folders(one, other):
-    assert (layout.segment(one) == layout.segment(other)) == (one == other)
+    assert (names.segment(one) == names.segment(other)) == (one == other)
 
 
 def test_a_users_file_or_a_copy_elsewhere_is_not_ours():
-    stem = layout.task_stem(layout.owner("d", "r", "t"), "return_value", -1, 1)
+    stem = names.task_stem(names.owner("d", "r", "t"), "return_value", -1, 1)
     lookalikes = [
         f"/p/{stem}.json.bak",
         f"/p/{stem}/notes.txt",
         f"/p/{stem.replace('/r/', '/kept/')}.json",
         f"/p/saved-{'0' * 24}.json",
     ]
-    assert list(map(layout.recognize, lookalikes)) == [None] * 4
+    assert list(map(names.recognize, lookalikes)) == [None] * 4
 
 
 def test_a_local_file_has_the_umasks_mode(tmp_path):

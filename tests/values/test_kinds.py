@@ -166,17 +166,17 @@ class GiftLine(Line):
     pass
 
 
-def holding(hint, value):
+def xcom(hint, value):
     return dataclasses.make_dataclass("Holder", [("field", hint)])(value)
 
 
 @pytest.mark.parametrize(
     "model",
     [
-        holding(Line, GiftLine(Decimal(1), Colour.RED)),
-        holding(Colour | str, Colour.RED),
-        holding(dict, {"colour": Colour.RED}),
-        holding(Line | GiftLine, Line(Decimal(1), Colour.RED)),
+        xcom(Line, GiftLine(Decimal(1), Colour.RED)),
+        xcom(Colour | str, Colour.RED),
+        xcom(dict, {"colour": Colour.RED}),
+        xcom(Line | GiftLine, Line(Decimal(1), Colour.RED)),
     ],
 )
 def test_a_model_that_its_annotations_would_not_rebuild_is_refused_at_the_write(model, tmp_path):
@@ -186,7 +186,7 @@ def test_a_model_that_its_annotations_would_not_rebuild_is_refused_at_the_write(
 
 @pytest.mark.parametrize(("format", "exact"), [("json", True), ("parquet", True), ("parquet", False)])
 def test_flags_and_nested_models_come_back_in_any_format(format, exact, through):
-    for model in (holding(Rights, Rights.READ | Rights.WRITE), holding(list[Line], [Line(Decimal(1), Colour.RED)])):
+    for model in (xcom(Rights, Rights.READ | Rights.WRITE), xcom(list[Line], [Line(Decimal(1), Colour.RED)])):
         assert through([model], list[type(model)], format=format, exact=exact) == [model]
 
 

@@ -28,18 +28,18 @@ def cleanup(**options: Any) -> Any:
 def _clean_up() -> None:
     """Deletes the data that this run's tasks passed to one another."""
     from refpass.airflow import connections, settings
-    from refpass.storage import layout, threads, uri
+    from refpass.storage import names, threads, uri
     from refpass.storage.store import log
 
     ti = compat.current_context()["ti"]
     if unsettled := compat.count_unsettled(ti):
         raise compat.skip(f"The run's data is kept, since {unsettled} of its tasks failed or are not done.")
     base = settings.base()
-    folder = uri.join(base.uri, *layout.owner(ti.dag_id, ti.run_id, "")[:2])
+    folder = uri.join(base.uri, *names.owner(ti.dag_id, ti.run_id, "")[:2])
     store = connections.open_store(base)
     entries = store.list(folder) if uri.is_below(folder, [base.uri]) else ()
-    ours = [(entry, name) for entry in entries if (name := layout.recognize(entry.uri))]
-    kept = {name.stem for entry, name in ours if entry.uri.endswith(layout.KEEP)}
+    ours = [(entry, name) for entry in entries if (name := names.recognize(entry.uri))]
+    kept = {name.stem for entry, name in ours if entry.uri.endswith(names.KEEP)}
     doomed = [
         entry
         for entry, name in ours

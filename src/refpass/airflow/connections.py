@@ -9,13 +9,13 @@ from refpass.airflow import compat, settings
 from refpass.errors import ConfigError
 from refpass.storage import opening
 from refpass.storage.store import Store
-from refpass.storage.uri import Place
+from refpass.storage.uri import Location
 
 _PROVIDERS = {"s3": "amazon", "gs": "google", "abfs": "microsoft-azure"}
 _SAME_AS = {"s3a": "s3", "gcs": "gs", "abfss": "abfs", "az": "abfs"}
 
 
-def open_store(place: Place) -> Store:
+def open_store(place: Location) -> Store:
     if place.scheme in ("file", "memory"):
         place = place._replace(conn_id=None)
     elif not place.conn_id:
@@ -24,11 +24,11 @@ def open_store(place: Place) -> Store:
     return opening.open_store(place, timeout=opening.seconds(settings.get("timeout")), connect=connect)
 
 
-def _family(place: Place) -> str:
+def _family(place: Location) -> str:
     return _SAME_AS.get(place.scheme, place.scheme)
 
 
-def _default_connection(place: Place) -> str | None:
+def _default_connection(place: Location) -> str | None:
     """The configured connection, unless `base_uri` shows that it is for another kind of store."""
     base = settings.base()
     if base.scheme != "file" and _family(base) != _family(place):
@@ -51,7 +51,7 @@ def _file_system(scheme: str, conn_id: str) -> Any:
         if not compat.is_a(error, "AirflowNotFoundException"):
             raise
         raise ConfigError(
-            f"the connection {conn_id!r} is unknown. Create it, or mend conn_id or the name before the URI's '@'."
+            f"the connection {conn_id!r} is unknown. Create it, or fix conn_id or the name before the URI's '@'."
         ) from None
     try:
         return compat.get_fs(scheme, conn_id)

@@ -5,7 +5,7 @@ from typing import Any
 
 from refpass.airflow import compat
 from refpass.reference import is_ref
-from refpass.transfer.reading import Stored
+from refpass.transfer.reading import StoredValue
 
 KEY = "refpass_xcom"
 
@@ -18,7 +18,7 @@ def is_mapped_item(value: Any) -> bool:
     return type(value) is tuple and len(value) == 2 and type(value[0]) is str and value[0] == KEY and is_ref(value[1])
 
 
-def unwrap(envelope: dict[str, Any], locate: Callable[[Any], Stored]) -> Any:
+def unwrap(envelope: dict[str, Any], locate: Callable[[Any], StoredValue]) -> Any:
     """The reference, or the value itself where only Airflow's serializer can read the file."""
     ref = envelope[KEY]
     return compat.from_row_bytes(locate(ref).whole()) if ref.get("serde") else ref

@@ -12,7 +12,7 @@ from refpass.handoff import locating, shaping, wants
 from refpass.handoff.arguments import FanIn, Receiver
 from refpass.handoff.wants import Want
 from refpass.reference import Ref
-from refpass.storage.uri import Place
+from refpass.storage.uri import Location
 from refpass.values import survey
 
 
@@ -104,7 +104,7 @@ class Incoming:
             raise ConfigError("this worker lacks the XCom backend. Set [core] xcom_backend to refpass.XComBackend.")
         return self._locate(ref).item(self._context["ti"].map_index)
 
-    def _permit(self, ref: Ref, place: Place) -> None:
+    def _permit(self, ref: Ref, place: Location) -> None:
         if self._context is not None:
             outside = self._outside_input
             settings.permit(place, outside=ref["checksum"] in outside and repr(ref["path"])[1:-1] in outside)

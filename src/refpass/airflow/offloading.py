@@ -9,11 +9,11 @@ from refpass.handoff import locating, results, shaping, xcom
 from refpass.handoff.arguments import Receiver
 from refpass.handoff.wants import Want
 from refpass.reference import Ref
-from refpass.storage import layout, uri
+from refpass.storage import names, uri
 from refpass.storage.store import log
 from refpass.transfer import batches, streaming, writing
-from refpass.transfer.destination import Destination, Manner
-from refpass.transfer.reading import Stored
+from refpass.transfer.destination import Destination, WriteOptions
+from refpass.transfer.reading import StoredValue
 from refpass.values import models, survey
 
 # A list that a task may map over is cut into about this many parts, of at least this size.
@@ -50,18 +50,20 @@ def serialize(value: Any, row: Row) -> Any:
 
 def _store(value: Any, row: Row, *, by_airflow: bool) -> Ref:
     place = settings.base_for_writing()
-    stem = layout.task_stem(layout.owner(row.dag_id, row.run_id, row.task_id), row.key, row.map_index, 0)
+    stem = names.task_stem(names.owner(row.dag_id, row.run_id, row.task_id), row.key, row.map_index, 0)
     destination = Destination(connections.open_store(place), uri.join(place.uri, stem), task=row.task_id)
     if not by_airflow:
         try:
             with destination.undone_on_error():
                 if _may_be_mapped_over(value, row):
-                    return streaming.write(batches.slices(value, _LIST_PARTS, _LIST_PART_BYTES), destination, Manner())
-                return results.store_as_one(value, destination, Manner())
+                    return streaming.write(
+                        batches.slices(value, _LIST_PARTS, _LIST_PART_BYTES), destination, WriteOptions()
+                    )
+                return results.store_as_one(value, destination, WriteOptions())
         except LossyValue:
             pass
     data = compat.to_row_bytes(compat.base_xcom().serialize_value(value))
-    return writing.write(data, destination, Manner(fields={"serde": True}))
+    return writing.write(data, destination, WriteOptions(fields={"serde": True}))
 
 
 def _may_be_mapped_over(value: Any, row: Row) -> bool:
@@ -74,7 +76,7 @@ def _may_be_mapped_over(value: Any, row: Row) -> bool:
 class _Items(Sequence[Any]):
     """A stored list, for Airflow to pick one mapped instance's item from."""
 
-    def __init__(self, stored: Stored) -> None:
+    def __init__(self, stored: StoredValue) -> None:
         self._stored = stored
 
     def __len__(self) -> int:
@@ -101,7 +103,7 @@ def resolve(value: Any) -> Any:
 
 def purge(value: Any) -> None:
     """Delete what a listing of `base_uri` shows under the envelope's name. A failure here must not stop a retry."""
-    if not envelopes.is_envelope(value) or not (name := layout.of_reference(value[envelopes.KEY])):
+    if not envelopes.is_envelope(value) or not (name := names.of_reference(value[envelopes.KEY])):
         return
     try:
         base = settings.base()
@@ -109,7 +111,7 @@ def purge(value: Any) -> None:
         if name.owner.task and uri.is_below(folder, [base.uri]):
             store = connections.open_store(base)
             for entry in list(store.list(folder)):
-                if (found := layout.recognize(entry.uri)) and found.stem == name.stem:
+                if (found := names.recognize(entry.uri)) and found.stem == name.stem:
                     store.delete(entry.uri)
     except RefpassError as error:
         log.warning("An earlier try's data stays until it is pruned: %s", error)

@@ -15,9 +15,9 @@ from refpass.handoff.contracts import Skip
 from refpass.handoff.results import Publisher
 from refpass.handoff.shaping import Slot
 from refpass.reference import is_ref
-from refpass.storage import layout, uri
+from refpass.storage import names, uri
 from refpass.storage.store import log
-from refpass.transfer.destination import Destination, Manner
+from refpass.transfer.destination import Destination, WriteOptions
 
 _POINTER_KEYS = {"path", "bucket", "key", "row_count"}
 # Where multiple_outputs is only inferred, a dict of more keys than this is data, and not some named results.
@@ -35,7 +35,7 @@ class Outgoing:
         self._subject = f"task {self._ti.task_id!r}"
         self._open = locating.shared(connections.open_store)
         self._push = self._ti.xcom_push
-        self._own: uri.Place | None
+        self._own: uri.Location | None
         with about(self._subject):
             self._own, self._suffix = templates.render(output.uri, context, arguments) if output.uri else (None, "")
             formats.agree(output.format, self._suffix)
@@ -55,7 +55,7 @@ class Outgoing:
             place = place._replace(conn_id=self._output.conn_id)
         if self._suffix and exact_place:
             return Destination(self._open(place), place.uri, self._suffix, ti.task_id)
-        stem = layout.task_stem(layout.owner(ti.dag_id, ti.run_id, ti.task_id), key, ti.map_index, ti.try_number)
+        stem = names.task_stem(names.owner(ti.dag_id, ti.run_id, ti.task_id), key, ti.map_index, ti.try_number)
         return Destination(self._open(place), uri.join(place.uri, stem), "", ti.task_id)
 
     def pushed(self, key: str, value: Any) -> Any:
@@ -63,8 +63,8 @@ class Outgoing:
         if xcom.is_airflows_own(key):
             return value
         subject = f"key {key!r} of {self._subject}"
-        manner, demand = Manner(exact=self._output.exact), demands.demand_of(self._uses, key)
-        publisher = Publisher(subject, lambda: self._destination(key, exact_place=False), manner, demand=demand)
+        options, demand = WriteOptions(exact=self._output.exact), demands.demand_of(self._uses, key)
+        publisher = Publisher(subject, lambda: self._destination(key, exact_place=False), options, demand=demand)
         with about(subject):
             sent = publisher.publish(value)
             self._keep(sent, always=False)
@@ -72,10 +72,10 @@ class Outgoing:
 
     def result(self, value: Any) -> Any:
         """What the task returns to Airflow."""
-        names = compat.lineage(type(self._ti.task))
+        classes = compat.lineage(type(self._ti.task))
         if compat.is_a(value, "PokeReturnValue"):
             return type(value)(value.is_done, self._publish(value.xcom_value) if value.is_done else None)
-        is_a_decision = names & {"BranchMixIn", "ShortCircuitOperator"} or "PythonOperator" not in names
+        is_a_decision = classes & {"BranchMixIn", "ShortCircuitOperator"} or "PythonOperator" not in classes
         return value if is_a_decision or _is_assets(value) else self._publish(value)
 
     def _publish(self, value: Any) -> Any:
@@ -86,8 +86,8 @@ class Outgoing:
         demand = demands.demand_of(self._uses, RETURN_KEY, promised=self._promised)
         demand.stored |= bool(output.uri or output.format or pointers)
         destination = cache(lambda: self._destination(RETURN_KEY, exact_place=True))
-        manner = Manner(output.format, output.exact, one_file=bool(pointers))
-        publisher = Publisher(self._subject, destination, manner, output.contract, demand, output.chunk_rows)
+        options = WriteOptions(output.format, output.exact, one_file=bool(pointers))
+        publisher = Publisher(self._subject, destination, options, output.contract, demand, output.chunk_rows)
         try:
             with about(self._subject):
                 sent = publisher.publish(self._passed_on(value) if is_ref(value) else value)
@@ -124,7 +124,7 @@ class Outgoing:
         extras = list(compat.outlet_extras(self._context)) if sent is not None else []
         if extras and type(sent) is tuple:  # an event's JSON would make it a list
             place = self._destination(RETURN_KEY, exact_place=False) if self._suffix else destination()
-            sent = results.store(Slot(sent, nested=True), place, Manner())
+            sent = results.store(Slot(sent, nested=True), place, WriteOptions())
         for extra in extras:
             extra[assets.EXTRA_KEY] = sent
         return sent if extras else None
@@ -134,10 +134,10 @@ class Outgoing:
         if not (always or self._own) or not (refs := shaping.refs(sent)):
             return
         base = settings.base()
-        run = uri.join(base.uri, *layout.owner(self._ti.dag_id, self._ti.run_id, "")[:2], "")
-        for stem in {name.stem for ref in refs if (name := layout.of_reference(ref)) and name.stem.startswith(run)}:
+        run = uri.join(base.uri, *names.owner(self._ti.dag_id, self._ti.run_id, "")[:2], "")
+        for stem in {name.stem for ref in refs if (name := names.of_reference(ref)) and name.stem.startswith(run)}:
             if always or (self._own and not self._suffix and stem.startswith(uri.join(self._own.uri, ""))):
-                with self._open(base._replace(conn_id=refs[0].get("conn_id"))).writer(stem + layout.KEEP):
+                with self._open(base._replace(conn_id=refs[0].get("conn_id"))).writer(stem + names.KEEP):
                     pass
 
 

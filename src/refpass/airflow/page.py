@@ -10,7 +10,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment
 
 from refpass import reference
-from refpass.airflow import connections, database, settings
+from refpass.airflow import connections, metadata_db, settings
 from refpass.errors import MissingData, RefpassError
 from refpass.handoff import locating
 from refpass.transfer import inspecting
@@ -30,11 +30,11 @@ def build_app() -> Any:
 
     def data(dag_id: str, task_id: str, map_index: str, run_id: str) -> HTMLResponse:
         index = int(map_index) if map_index.isdecimal() and len(map_index) < 10 else -1
-        with database.connect(seconds=30) as db:
-            holdings = list(db.holdings(dag_id=dag_id, run_id=run_id, task_id=task_id, map_index=index))
+        with metadata_db.connect(seconds=30) as db:
+            xcom_rows = list(db.xcom_rows(dag_id=dag_id, run_id=run_id, task_id=task_id, map_index=index))
         # With multiple_outputs, a reference stands under its own key and again in the return value.
-        holdings.sort(key=lambda holding: holding.key != "return_value")
-        found = {str(ref.get("path")): (holding.key, ref) for holding in holdings for ref in holding.refs}
+        xcom_rows.sort(key=lambda xcom: xcom.key != "return_value")
+        found = {str(ref.get("path")): (xcom.key, ref) for xcom in xcom_rows for ref in xcom.refs}
         locate = locating.locator(
             locating.shared(connections.open_store), lambda _, place: settings.permit(place, outside=True)
         )

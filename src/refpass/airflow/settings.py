@@ -8,7 +8,7 @@ from refpass.airflow import compat
 from refpass.airflow.provider import OPTIONS
 from refpass.errors import ConfigError, about, brief
 from refpass.storage import uri
-from refpass.storage.uri import Place
+from refpass.storage.uri import Location
 
 _LOCAL_EXECUTORS = ("LocalExecutor", "SequentialExecutor", "DebugExecutor")
 
@@ -21,7 +21,7 @@ def _listed(text: str) -> list[str]:
     return [entry for entry in map(str.strip, re.split(r"[,\n]", text)) if entry]
 
 
-def base() -> Place:
+def base() -> Location:
     text = get("base_uri") or os.path.join(compat.airflow_home(), "refpass")
     with about("[refpass] base_uri"):
         if "{{" in text:
@@ -35,7 +35,7 @@ def remote_executor(of_task: str | None = None) -> str | None:
     return None if re.split(r"[.:]", executor)[-1] in _LOCAL_EXECUTORS else executor
 
 
-def base_for_writing(task_executor: str | None = None) -> Place:
+def base_for_writing(task_executor: str | None = None) -> Location:
     """The default folder is on one machine's disk, where another worker would not find it."""
     if not get("base_uri") and (executor := remote_executor(task_executor)):
         raise ConfigError(
@@ -50,7 +50,7 @@ def allowed() -> list[str]:
         return [uri.parse(entry).uri for entry in _listed(get("allowed_uris"))]
 
 
-def permit(place: Place, *, outside: bool = False) -> None:
+def permit(place: Location, *, outside: bool = False) -> None:
     """Refuse a place that may not be read. For outside input, an empty `allowed_uris` does not mean any."""
     prefixes = allowed()
     if (prefixes or outside) and not uri.is_below(place.uri, [*prefixes, base().uri]):

@@ -11,18 +11,18 @@ from jinja2 import StrictUndefined, meta
 from refpass import formats
 from refpass.airflow.plan import is_template
 from refpass.errors import ConfigError, brief
-from refpass.storage import layout, uri
-from refpass.storage.uri import Place
+from refpass.storage import names, uri
+from refpass.storage.uri import Location
 
 _NEED_A_DATE = re.compile(r"\b(ds|ts|logical_date|data_interval_\w+)(_nodash\w*)?\b")
 
 
-def render(template: str, context: Any, arguments: Mapping[str, Any]) -> tuple[Place, str]:
+def render(template: str, context: Any, arguments: Mapping[str, Any]) -> tuple[Location, str]:
     """The place, and its suffix if it is an exact one."""
     text = _text(template, context, arguments) if is_template(template) else template
     fixed = re.split(r"\{[{%#]", template)[0]
     if is_template(template) and ".." in text[fixed.rfind("/") + 1 :].split("/"):
-        raise ConfigError(f"the URI {_shown(template)} became {_shown(text)}, which climbs with '..'. Mend that value.")
+        raise ConfigError(f"the URI {_shown(template)} became {_shown(text)}, which climbs with '..'. Fix that value.")
     place, suffix = uri.parse(text), uri.suffix(text)
     # The dot in a DAG id or a host name starts no suffix.
     if not template.lower().endswith(suffix) and suffix not in formats.BY_SUFFIX and not mimetypes.guess_type(text)[0]:
@@ -44,17 +44,17 @@ def _text(template: str, context: Any, arguments: Mapping[str, Any]) -> str:
     def finalize(value: Any) -> Any:
         if value is None or (callable(value) and not isinstance(value, StrictUndefined)):
             raise ValueError(f"an expression in it is {'None' if value is None else 'a function'}")
-        return re.sub(r"[?#]|::", lambda match: layout.escape(match[0]), str(value)) if is_remote else value
+        return re.sub(r"[?#]|::", lambda match: names.escape(match[0]), str(value)) if is_remote else value
 
     try:
         environment = context["dag"].get_template_env(force_sandboxed=True)
         environment = environment.overlay(undefined=StrictUndefined, finalize=finalize)
         # Only the names in use, since 2.x warns about each deprecated one that is read.
-        names = meta.find_undeclared_variables(environment.parse(template))
-        return str(environment.from_string(template).render({n: context[n] for n in names if n in context} | added))
+        used = meta.find_undeclared_variables(environment.parse(template))
+        return str(environment.from_string(template).render({n: context[n] for n in used if n in context} | added))
     except Exception as error:  # a template can call anything
         dateless = _NEED_A_DATE.search(template) and context.get("logical_date") is None
-        remedy = "This run has no logical date: use {{ run_id }} instead." if dateless else "Mend the template."
+        remedy = "This run has no logical date: use {{ run_id }} instead." if dateless else "Fix the template."
         raise ConfigError(
             f"the URI {_shown(template)} cannot be rendered: {uri.redact(str(error))}. {remedy}"
         ) from None

@@ -1,6 +1,6 @@
 """Values to bytes and back. A new format is one module with these functions, and its lines in the tables here.
 
-write(value, sink, *, exact) -> Facts
+write(value, sink, *, exact) -> WriteStats
 read(source, kind, selection, *, batched) -> Iterator[value]
 head(source, rows) -> Head
 """
@@ -18,18 +18,18 @@ EXTENSIONS = {"parquet": ".parquet", "json": ".json", "jsonl": ".jsonl", "bytes"
 BY_SUFFIX = {".parquet": "parquet", ".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 
 
-class Facts(NamedTuple):
+class WriteStats(NamedTuple):
     """What a writer found out about the value."""
 
     rows: int
     schema: list[tuple[str, str]]
     tagged: bool = False
 
-    def plus(self, later: "Facts") -> "Facts":
+    def plus(self, later: "WriteStats") -> "WriteStats":
         """The facts of two pieces together. A column has the first type that is not null."""
         columns = dict(self.schema)
         columns |= {name: text for name, text in later.schema if columns.get(name, "null") == "null"}
-        return Facts(self.rows + later.rows, list(columns.items()), self.tagged or later.tagged)
+        return WriteStats(self.rows + later.rows, list(columns.items()), self.tagged or later.tagged)
 
 
 class Head(NamedTuple):

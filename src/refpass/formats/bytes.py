@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from refpass.errors import CorruptData
-from refpass.formats import Facts, Head, Selection
+from refpass.formats import Head, Selection, WriteStats
 from refpass.formats.checksums import Sink, Source, beginning
 from refpass.values import kinds
 from refpass.values.matching import select_records
 
 
-def write(value: bytes, sink: Sink, *, exact: bool) -> Facts:
+def write(value: bytes, sink: Sink, *, exact: bool) -> WriteStats:
     sink.write(value)
-    return Facts(kinds.count_rows(value), [])
+    return WriteStats(kinds.count_rows(value), [])
 
 
 def read(source: Source, kind: str, selection: Selection, *, batched: bool) -> Iterator[Any]:

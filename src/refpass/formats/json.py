@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from refpass.errors import CorruptData, LossyValue, brief
-from refpass.formats import Facts, Head, Selection, collector
+from refpass.formats import Head, Selection, WriteStats, collector
 from refpass.formats.checksums import Sink, Source, beginning
 from refpass.values import kinds, loose, models, tagged
 from refpass.values.matching import select_records
@@ -19,13 +19,13 @@ _SAMPLE = 1000
 _TYPE_NAMES = {int: "int64", float: "double", str: "string", bool: "bool", type(None): "null"}
 
 
-def write(value: Any, sink: Sink, *, exact: bool) -> Facts:
-    data, facts = serialize(value, msgspec.json.encode, exact=exact)
+def write(value: Any, sink: Sink, *, exact: bool) -> WriteStats:
+    data, stats = serialize(value, msgspec.json.encode, exact=exact)
     sink.write(data)
-    return facts
+    return stats
 
 
-def serialize(value: Any, dump: Callable[[Any], bytes], *, exact: bool) -> tuple[bytes, Facts]:
+def serialize(value: Any, dump: Callable[[Any], bytes], *, exact: bool) -> tuple[bytes, WriteStats]:
     kind, labels = kinds.kind_of(value), []
     if kind in kinds.TABLES:
         value, labels = kinds.to_json_rows(value), kinds.labels_of(value)
@@ -37,9 +37,9 @@ def serialize(value: Any, dump: Callable[[Any], bytes], *, exact: bool) -> tuple
         try:
             data = dump(value)
         except ValueError as error:
-            raise LossyValue(f"the value has no JSON form ({type(error).__name__}). Mend its text first.") from None
+            raise LossyValue(f"the value has no JSON form ({type(error).__name__}). Fix its text first.") from None
     value = models.fields(value) if models.is_model(type(value)) else value
-    return data, Facts(kinds.count_rows(value), describe(value) or [(label, "null") for label in labels], has_tags)
+    return data, WriteStats(kinds.count_rows(value), describe(value) or [(label, "null") for label in labels], has_tags)
 
 
 def describe(value: Any) -> list[tuple[str, str]]:

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from refpass.errors import LossyValue
-from refpass.formats import Facts, Head, Selection, json
+from refpass.formats import Head, Selection, WriteStats, json
 from refpass.formats.checksums import Sink, Source, beginning
 from refpass.values import kinds, tagged
 
@@ -14,21 +14,21 @@ BATCH_BYTES = 4 * 2**20
 _dump = msgspec.json.Encoder().encode_lines
 
 
-def write(value: Any, sink: Sink, *, exact: bool) -> Facts:
-    data, facts = serialize(value, exact=exact)
+def write(value: Any, sink: Sink, *, exact: bool) -> WriteStats:
+    data, stats = serialize(value, exact=exact)
     sink.write(data)
-    return facts
+    return stats
 
 
-def serialize(value: Any, *, exact: bool) -> tuple[bytes, Facts]:
+def serialize(value: Any, *, exact: bool) -> tuple[bytes, WriteStats]:
     kind = kinds.kind_of(value)
     if kind not in kinds.TABLES and type(value) is not list:
         raise LossyValue(f"JSON Lines holds a list or a table, not a {kind}. Use format='json'.")
-    data, facts = json.serialize(value, _dump, exact=exact)
-    if exact and not facts.tagged and f'"{tagged.TAG}"'.encode() in data:
+    data, stats = json.serialize(value, _dump, exact=exact)
+    if exact and not stats.tagged and f'"{tagged.TAG}"'.encode() in data:
         # These lines may share a file with tagged ones, so what only looks like a tag is escaped.
-        return _dump(tagged.Encoder().encode(parse(data, has_tags=False))), facts._replace(tagged=True)
-    return data, facts
+        return _dump(tagged.Encoder().encode(parse(data, has_tags=False))), stats._replace(tagged=True)
+    return data, stats
 
 
 def parse(data: Any, *, has_tags: bool) -> list[Any]:

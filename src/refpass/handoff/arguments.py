@@ -15,7 +15,7 @@ from refpass.reference import Ref, is_ref
 from refpass.storage import threads
 from refpass.storage.store import log, usable_cpus
 from refpass.transfer.batches import put_back
-from refpass.transfer.reading import Stored
+from refpass.transfer.reading import StoredValue
 from refpass.values import kinds, survey
 from refpass.values.selection import EVERYTHING
 
@@ -31,7 +31,7 @@ class Receiver:
     """Resolves one argument. `locate` validates a reference and opens its place."""
 
     subject: str
-    locate: Callable[[Any], Stored]
+    locate: Callable[[Any], StoredValue]
     _read: list[Ref] = field(default_factory=list)
 
     def receive(self, value: Any, want: Want, *, logged: bool = True) -> Any:
@@ -52,7 +52,7 @@ class Receiver:
         allowed = bool(self._read) and all(ref.get("may_be_empty") for ref in self._read)
         contracts.hold_received(rows, want.read.min_rows, self.subject, quiet=allowed or not counts)
 
-    def _open(self, ref: Any) -> Stored:
+    def _open(self, ref: Any) -> StoredValue:
         stored = self.locate(ref)
         self._read.append(stored.ref)
         return stored
@@ -92,7 +92,7 @@ class Receiver:
             _hold_present(value, want)
         return self._resolve(value, want if _has_rows(value) or _has_refs(value) else want._replace(read=EVERYTHING))
 
-    def _deliver(self, stored: Stored, want: Want) -> Any:
+    def _deliver(self, stored: StoredValue, want: Want) -> Any:
         if stored.ref.get("nested"):
             return self._resolve(stored.whole(), want)
         if want.shape == wants.ITERATOR:
@@ -132,7 +132,7 @@ class Receiver:
 
     def _items(self, sources: list[Any], item: Want, *, whole_results: bool) -> Iterator[Any]:
         for source in sources:
-            if not isinstance(source, Stored):
+            if not isinstance(source, StoredValue):
                 yield from split(
                     self._resolve(source, item if whole_results or item.shape == wants.REF else Want(read=item.read)),
                     item,
@@ -174,7 +174,7 @@ def _hold_present(value: Any, want: Want) -> None:
     if value is None and not want.optional:
         raise EmptyData(
             "it is None, or has a None in it, where its annotation asks for data. The producing task returned nothing "
-            "or was skipped. Mend that task, or annotate the argument as Optional."
+            "or was skipped. Fix that task, or annotate the argument as Optional."
         )
 
 

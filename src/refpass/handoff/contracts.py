@@ -48,7 +48,7 @@ class Contract:
         if self.check is None:
             return
         name = getattr(self.check, "__name__", type(self.check).__name__)
-        advice = "Nothing was passed on. Mend the data, or the check."
+        advice = "Nothing was passed on. Fix the data, or the check."
         try:
             verdict = self.check(value)
         except Exception as error:

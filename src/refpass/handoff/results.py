@@ -13,7 +13,7 @@ from refpass.reference import Ref, is_ref
 from refpass.storage import threads
 from refpass.storage.store import log
 from refpass.transfer import batches, streaming, writing
-from refpass.transfer.destination import Destination, Manner
+from refpass.transfer.destination import Destination, WriteOptions
 from refpass.values import kinds
 
 
@@ -36,7 +36,7 @@ class Demand:
 class Publisher:
     subject: str
     destination: Callable[[], Destination]  # opened only if something is stored
-    manner: Manner = field(default_factory=Manner)
+    options: WriteOptions = field(default_factory=WriteOptions)
     contract: Contract = field(default_factory=Contract)
     demand: Demand = field(default_factory=Demand)
     chunk_rows: int | None = None
@@ -64,8 +64,8 @@ class Publisher:
             )
         self.contract.hold_rows(0, self.subject, quiet=True)
 
-    def _manner(self) -> Manner:
-        return replace(self.manner, fields={"may_be_empty": True}) if self.contract.allows_empty else self.manner
+    def _manner(self) -> WriteOptions:
+        return replace(self.options, fields={"may_be_empty": True}) if self.contract.allows_empty else self.options
 
     def _shape(self, value: Any) -> Any:
         if self.chunk_rows:
@@ -107,7 +107,7 @@ class Publisher:
                 "or return a list."
             )
         self.demand.approve([Slot([])] if self.chunk_rows else Slot([]))
-        found = batches.batches(items, exact=self.manner.exact)
+        found = batches.batches(items, exact=self.options.exact)
         held = self.contract.hold_stream(found, batches.rows_of, batches.as_value, self.subject)
         if self.chunk_rows:
             return self._logged(lambda to: self._write_chunks(held, self.chunk_rows or 1, to))
@@ -147,7 +147,7 @@ def _all_slots(shaped: Any) -> list[Slot]:
     ]
 
 
-def store(shaped: Any, destination: Destination, manner: Manner) -> Any:
+def store(shaped: Any, destination: Destination, options: WriteOptions) -> Any:
     """Write each slot's value, and put its reference in its place."""
     slots = _all_slots(shaped)
     if destination.suffix and slots[1:]:
@@ -158,9 +158,9 @@ def store(shaped: Any, destination: Destination, manner: Manner) -> Any:
     def write(slot: Slot) -> Ref:
         if slot.nested:
             skeleton = shaping.fill(slot.value, written.__getitem__)
-            how = Manner("json", slim=slot.slim, fields={"nested": True})
+            how = WriteOptions("json", slim=slot.slim, fields={"nested": True})
             return writing.write(skeleton, destination, how, names[slot])
-        how = replace(manner, slim=slot.slim)
+        how = replace(options, slim=slot.slim)
         if slots[1:] and not _has_rows(slot.value):  # a chosen format is for a container's tables
             how = replace(how, format=None)
         return writing.write(slot.value, destination, how, names[slot])
@@ -171,15 +171,15 @@ def store(shaped: Any, destination: Destination, manner: Manner) -> Any:
     return shaping.fill(shaped, written.__getitem__)
 
 
-def store_as_one(value: Any, destination: Destination, manner: Manner) -> Ref:
+def store_as_one(value: Any, destination: Destination, options: WriteOptions) -> Ref:
     """Any value under one reference. Tables inside it are looked for only on a refusal, which spares records a pass."""
-    if manner.exact or not shaping.holds_tables(value):
+    if options.exact or not shaping.holds_tables(value):
         try:
-            return writing.write(value, destination, manner, destination.uri)
+            return writing.write(value, destination, options, destination.uri)
         except LossyValue:
             if not shaping.holds_tables(value):
                 raise
-    ref: Ref = store(shaping.shape_as_one(value), destination, manner)
+    ref: Ref = store(shaping.shape_as_one(value), destination, options)
     return ref
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from refpass.airflow.database import Database
+from refpass.airflow.metadata_db import Database
 
 FINE, TIDY_UP, RESTRUCTURE = "fine", "tidy up", "restructure"
 _FINE_BYTES = 2048

@@ -7,13 +7,13 @@ from operator import itemgetter
 from typing import Any
 
 from refpass import reference
-from refpass.airflow import connections, database, settings
-from refpass.airflow.database import Database, Holding
+from refpass.airflow import connections, metadata_db, settings
+from refpass.airflow.metadata_db import Database, XComRow
 from refpass.errors import ConfigError, MissingData, RefpassError, StorageError
 from refpass.handoff import locating
 from refpass.reference import Ref
-from refpass.storage import layout, uri
-from refpass.storage.store import Entry, log
+from refpass.storage import names, uri
+from refpass.storage.store import ObjectInfo, log
 from refpass.transfer import inspecting
 
 _IDS = ("dag_id", "run_id", "task_id")
@@ -22,28 +22,28 @@ _IDS = ("dag_id", "run_id", "task_id")
 def listing(db: Database, dag_id: str | None, run_id: str | None) -> list[dict[str, Any]]:
     """One row for each result: what a listing of `base_uri` shows, and what XComs refer to in other places."""
     base = settings.base()
-    folder = uri.join(base.uri, *(layout.segment(name) for name in (dag_id, run_id) if name)).rstrip("/")
+    folder = uri.join(base.uri, *(names.segment(name) for name in (dag_id, run_id) if name)).rstrip("/")
     listed: dict[str, dict[str, Any]] = {}
     for entry in connections.open_store(base).list(folder):
-        if name := layout.recognize(entry.uri):
-            row = listed.setdefault(name.stem, _row(map(layout.text_of, name.owner), name.stem))
+        if name := names.recognize(entry.uri):
+            row = listed.setdefault(name.stem, _row(map(names.text_of, name.owner), name.stem))
             row |= {"bytes": row["bytes"] + entry.size, "age_seconds": _age(entry)}
-    holdings = db.holdings(dag_id=dag_id, run_id=run_id)
-    refs = {ref["path"]: (holding, ref) for holding in holdings for ref in _valid(holding)}
+    xcom_rows = db.xcom_rows(dag_id=dag_id, run_id=run_id)
+    refs = {ref["path"]: (xcom, ref) for xcom in xcom_rows for ref in _valid(xcom)}
     elsewhere: dict[str, dict[str, Any]] = {}
     age_of = _age_finder()
-    for path, (holding, ref) in refs.items():
-        stem = name.stem if (name := layout.of_reference(ref)) else path
+    for path, (xcom, ref) in refs.items():
+        stem = name.stem if (name := names.of_reference(ref)) else path
         if stem not in listed and stem not in elsewhere:
             if name and uri.is_below(path, [folder]):  # the listing would have shown it
                 continue
             try:
-                elsewhere[stem] = _row(holding[:3], stem) | {"age_seconds": age_of(ref)}
+                elsewhere[stem] = _row(xcom[:3], stem) | {"age_seconds": age_of(ref)}
             except MissingData:
                 continue
         row = listed.get(stem) or elsewhere[stem]
-        if ref.get("task") in (None, holding.task_id):  # a folder's name may be cut
-            row |= zip(_IDS, holding, strict=False)
+        if ref.get("task") in (None, xcom.task_id):  # a folder's name may be cut
+            row |= zip(_IDS, xcom, strict=False)
         row["rows"] = (row["rows"] or 0) + (0 if ref.get("nested") else ref["row_count"])
         row["bytes"] += ref["size"] if stem in elsewhere else 0
     return sorted([*listed.values(), *elsewhere.values()], key=itemgetter(*_IDS, "path"))
@@ -54,15 +54,15 @@ def _row(ids: Iterable[Any], path: str) -> dict[str, Any]:
     return dict(zip(_IDS, ids, strict=True)) | {"rows": None, "bytes": 0, "age_seconds": None, "path": path}
 
 
-def _valid(holding: Holding) -> Iterable[Ref]:
-    for ref in holding.refs:
+def _valid(xcom: XComRow) -> Iterable[Ref]:
+    for ref in xcom.refs:
         try:
             yield reference.validate(ref)
         except RefpassError:
             continue
 
 
-def _age(entry: Entry) -> int:
+def _age(entry: ObjectInfo) -> int:
     return max(0, round(time.time() - entry.modified))
 
 
@@ -74,7 +74,7 @@ def _age_finder() -> Callable[[Ref], int | None]:
         if (bucket := (ref.get("conn_id"), *ref["path"].split("/")[:3])) not in unreadable:
             try:
                 stored = locate(ref)
-                return _age(stored.store.stat(stored.uri + (layout.MANIFEST if "parts" in ref else "")))
+                return _age(stored.store.stat(stored.uri + (names.MANIFEST if "parts" in ref else "")))
             except (ConfigError, StorageError) as error:
                 log.warning("Some ages are unknown: %s", error)
                 unreadable.add(bucket)
@@ -85,7 +85,7 @@ def _age_finder() -> Callable[[Ref], int | None]:
 
 def parse_references(text: str) -> list[Any]:
     """The references in JSON as it is copied from an XCom."""
-    if refs := database.refs_in(text):
+    if refs := metadata_db.refs_in(text):
         return refs
     try:
         return [reference.validate(json.loads(text))]
@@ -95,15 +95,15 @@ def parse_references(text: str) -> list[Any]:
 
 def find_references(db: Database, dag_id: str, task_id: str, run_id: str | None, map_index: int | None) -> list[Any]:
     """What a task passed on in this run, or else in the latest run in which it did."""
-    holdings = list(db.holdings(dag_id=dag_id, task_id=task_id, run_id=run_id, map_index=map_index))
-    if not holdings:
+    xcom_rows = list(db.xcom_rows(dag_id=dag_id, task_id=task_id, run_id=run_id, map_index=map_index))
+    if not xcom_rows:
         given = {"DAG": dag_id, "task": task_id, "run": run_id, "map index": map_index}
-        names = ", ".join(f"{what} {name!r}" for what, name in given.items() if name is not None)
-        raise MissingData(f"no XCom of {names} holds a reference. `refpass ls` shows what does.")
+        ids = ", ".join(f"{what} {name!r}" for what, name in given.items() if name is not None)
+        raise MissingData(f"no XCom of {ids} holds a reference. `refpass ls` shows what does.")
     order = {run: number for number, run in enumerate(db.runs_newest_first(dag_id))}
-    latest = min((holding.run_id for holding in holdings), key=lambda run: order.get(run, len(order)))
-    chosen = sorted((holding for holding in holdings if holding.run_id == latest), key=lambda holding: holding[3:5])
-    return list({str(ref.get("path")): ref for holding in chosen for ref in holding.refs}.values())
+    latest = min((xcom.run_id for xcom in xcom_rows), key=lambda run: order.get(run, len(order)))
+    chosen = sorted((xcom for xcom in xcom_rows if xcom.run_id == latest), key=lambda xcom: xcom[3:5])
+    return list({str(ref.get("path")): ref for xcom in chosen for ref in xcom.refs}.values())
 
 
 def show(refs: list[Any], rows: int, *, verify: bool, shown: int = 5) -> dict[str, Any]:
@@ -113,5 +113,5 @@ def show(refs: list[Any], rows: int, *, verify: bool, shown: int = 5) -> dict[st
     pending = list(refs) if verify else []
     while pending:
         inspecting.verify(stored := locate(pending.pop()))
-        pending += database.refs_in(stored.files[0].whole()) if stored.ref.get("nested") else []
+        pending += metadata_db.refs_in(stored.files[0].whole()) if stored.ref.get("nested") else []
     return {"values": values, "more": len(refs) - len(values), "verified": verify}

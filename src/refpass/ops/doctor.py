@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 from refpass.airflow import compat, connections, settings
 from refpass.errors import ConfigError, CorruptData, RefpassError, StorageError
 from refpass.reference import Ref
-from refpass.storage import layout, uri
+from refpass.storage import names, uri
 from refpass.storage.store import Store
-from refpass.storage.uri import Place
+from refpass.storage.uri import Location
 from refpass.transfer import writing
-from refpass.transfer.destination import Destination, Manner
-from refpass.transfer.reading import Stored
+from refpass.transfer.destination import Destination, WriteOptions
+from refpass.transfer.reading import StoredValue
 
 OK, NOTE, FAILED = "ok", "note", "failed"
 
@@ -42,7 +42,7 @@ def examine(given: str | None = None) -> list[Finding]:
     )
     ref = store and check("write", lambda: write_probe(store, place.uri), lambda ref: f"{ref['size']:,} bytes")
     if ref:
-        check("read", lambda: Stored(ref, ref["path"], store).whole(), lambda _: "size and checksum match")
+        check("read", lambda: StoredValue(ref, ref["path"], store).whole(), lambda _: "size and checksum match")
         check("list", lambda: _find(store, ref), lambda _: "the object is listed")
         check("delete", lambda: _delete(store, ref), lambda _: "the object is gone")
     if place and place.scheme == "file" and (executor := settings.remote_executor()):
@@ -52,18 +52,18 @@ def examine(given: str | None = None) -> list[Finding]:
     return [*findings, _backend()]
 
 
-def place_of(given: str | None) -> Place:
+def place_of(given: str | None) -> Location:
     return uri.parse(given) if given else settings.base_for_writing()
 
 
-def _place(given: str | None) -> Place:
+def _place(given: str | None) -> Location:
     settings.threshold()
     place = place_of(given)
     settings.permit(place)
     return place
 
 
-def _credentials(place: Place, store: Store) -> str:
+def _credentials(place: Location, store: Store) -> str:
     if place.scheme == "file":
         return "a local folder needs none"
     return f"through {store.conn_id!r}" if store.conn_id else "none is set, so the store's own credential chain is used"
@@ -71,8 +71,8 @@ def _credentials(place: Place, store: Store) -> str:
 
 def write_probe(store: Store, prefix: str) -> Ref:
     """In a folder of its own, so that listing it is quick."""
-    stem = uri.join(prefix, "refpass-doctor", layout.saved_stem())
-    return writing.write(os.urandom(settings.threshold() + 1), Destination(store, stem), Manner())
+    stem = uri.join(prefix, "refpass-doctor", names.saved_stem())
+    return writing.write(os.urandom(settings.threshold() + 1), Destination(store, stem), WriteOptions())
 
 
 def _find(store: Store, ref: Ref) -> None:
@@ -100,7 +100,7 @@ def has_backend() -> bool:
         return any(base.__module__.startswith("refpass.") for base in compat.xcom_class().__mro__)
     except Exception as error:  # the setting can name anything
         raise ConfigError(
-            f"[core] xcom_backend is {backend_name()!r}, which does not load ({error}). Mend it."
+            f"[core] xcom_backend is {backend_name()!r}, which does not load ({error}). Fix it."
         ) from None
 
 

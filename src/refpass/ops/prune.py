@@ -11,15 +11,15 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
-from refpass.airflow import database
+from refpass.airflow import metadata_db
 from refpass.errors import ConfigError, MissingData, RefpassError, brief, spooling
-from refpass.storage import layout, threads
-from refpass.storage.layout import Name, Owner
-from refpass.storage.store import Entry, Store, log
-from refpass.transfer.reading import Stored
+from refpass.storage import names, threads
+from refpass.storage.names import Name, Owner
+from refpass.storage.store import ObjectInfo, Store, log
+from refpass.transfer.reading import StoredValue
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
-_TOKENS = re.compile(rf"(?<=-){layout.TOKEN}")
+_TOKENS = re.compile(rf"(?<=-){names.TOKEN}")
 _PROGRESS_EVERY = 10_000
 
 
@@ -39,21 +39,21 @@ class Rule:
     referenced: set[str] = field(default_factory=set)
     known_dags: set[str] | None = None
 
-    def selects(self, entry: Entry, name: Name) -> bool:
+    def selects(self, entry: ObjectInfo, name: Name) -> bool:
         return entry.modified < self.before and name.token not in self.referenced and not self.is_unfinished(name.owner)
 
 
-def rule_from(db: database.Database, age: float, locate: Callable[[Any], Stored] | None) -> Rule:
+def rule_from(db: metadata_db.Database, age: float, locate: Callable[[Any], StoredValue] | None) -> Rule:
     """With `locate`, only orphans. The clock is read first, so whatever the database misses is too young."""
     before = time.time() - age
     runs = db.rows("SELECT dag_id, run_id FROM dag_run WHERE state IS NULL OR state NOT IN ('success', 'failed')")
-    unfinished = {layout.owner(dag_id, run_id, "")[:2] for dag_id, run_id in runs}
+    unfinished = {names.owner(dag_id, run_id, "")[:2] for dag_id, run_id in runs}
     tables = [name for name in ("dag", "dag_run") if name in db.tables]
-    dags = {layout.segment(dag_id) for name in tables for (dag_id,) in db.rows(f"SELECT DISTINCT dag_id FROM {name}")}
+    dags = {names.segment(dag_id) for name in tables for (dag_id,) in db.rows(f"SELECT DISTINCT dag_id FROM {name}")}
     return Rule(before, lambda owner: owner[:2] in unfinished, _referenced(db, locate) if locate else set(), dags)
 
 
-def _referenced(db: database.Database, locate: Callable[[Any], Stored]) -> set[str]:
+def _referenced(db: metadata_db.Database, locate: Callable[[Any], StoredValue]) -> set[str]:
     """By the tokens in the text, which finds a reference in any wrapping, and a bare path too."""
     sources: list[tuple[str, str, str | None]] = [(db.xcoms, "value", None)]
     sources += [(name, "extra", name) for name in ("asset_event", "dataset_event") if name in db.tables]
@@ -63,15 +63,15 @@ def _referenced(db: database.Database, locate: Callable[[Any], Stored]) -> set[s
     for source, column, table in sources:
         tests = " OR ".join(f"{db.text(column, table)} LIKE :{name}" for name in marks)
         for (fetched,) in db.rows(f"SELECT {db.raw(column, table)} FROM {source} WHERE {tests}", **marks):
-            text = database.as_text(fetched)
+            text = metadata_db.as_text(fetched)
             tokens.update(_TOKENS.findall(text))
-            containers += database.refs_in(text) if "nested" in text else []
+            containers += metadata_db.refs_in(text) if "nested" in text else []
     while containers:  # a stored container may pass on references to other results
         if (ref := containers.pop()).get("nested"):
             with suppress(MissingData):
-                text = database.as_text(locate(ref).files[0].whole())
+                text = metadata_db.as_text(locate(ref).files[0].whole())
                 tokens.update(_TOKENS.findall(text))
-                containers += database.refs_in(text)
+                containers += metadata_db.refs_in(text)
     return tokens
 
 
@@ -83,14 +83,14 @@ def prune(store: Store, prefix: str, rule: Rule, *, delete: bool) -> dict[str, A
         for listed, entry in enumerate(store.list(prefix), 1):
             if listed % _PROGRESS_EVERY == 0:
                 log.info("Listed %s objects", f"{listed:,}")
-            if name := layout.recognize(entry.uri):
+            if name := names.recognize(entry.uri):
                 dags |= {name.owner.dag} if name.owner.dag and not name.temporary else set()
                 if rule.selects(entry, name):
                     with spooling():
                         print(json.dumps([entry.uri, entry.size, _label(name)]), file=spool)
         if rule.known_dags is not None and dags and dags.isdisjoint(rule.known_dags):
             raise ConfigError(
-                f"the database knows none of the DAGs below {prefix}, such as {layout.text_of(min(dags))!r}. "
+                f"the database knows none of the DAGs below {prefix}, such as {names.text_of(min(dags))!r}. "
                 "Is it the right one? Nothing was deleted. If those DAGs are all gone for good, add --unknown-dags."
             )
         with spooling():
@@ -100,7 +100,7 @@ def prune(store: Store, prefix: str, rule: Rule, *, delete: bool) -> dict[str, A
 
 
 def _label(name: Name) -> str:
-    return "(unfinished writes)" if name.temporary else layout.text_of(name.owner.dag) or "(saved)"
+    return "(unfinished writes)" if name.temporary else names.text_of(name.owner.dag) or "(saved)"
 
 
 def _carry_out(selected: Iterator[Any], store: Store | None) -> dict[str, Any]:

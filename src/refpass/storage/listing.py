@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
-from refpass.storage.store import Entry
+from refpass.storage.store import ObjectInfo
 from refpass.storage.uri import bucket_and_key, join
 
 _TIMES = ("LastModified", "last_modified", "updated", "mtime", "created")
 
 
-def pages(fs: Any, scheme: str, prefix: str) -> Iterator[list[Entry]]:
+def pages(fs: Any, scheme: str, prefix: str) -> Iterator[list[ObjectInfo]]:
     return _PAGERS.get(scheme, _find)(fs, join(prefix, ""))
 
 
-def _s3(fs: Any, folder: str) -> Iterator[list[Entry]]:
+def _s3(fs: Any, folder: str) -> Iterator[list[ObjectInfo]]:
     bucket, key = bucket_and_key(folder)
     marker: dict[str, str] = {}
     while True:
@@ -28,7 +28,7 @@ def _s3(fs: Any, folder: str) -> Iterator[list[Entry]]:
         marker = {"ContinuationToken": page["NextContinuationToken"]}
 
 
-def _gcs(fs: Any, folder: str) -> Iterator[list[Entry]]:
+def _gcs(fs: Any, folder: str) -> Iterator[list[ObjectInfo]]:
     bucket, key = bucket_and_key(folder)
     marker = None
     while True:
@@ -38,7 +38,7 @@ def _gcs(fs: Any, folder: str) -> Iterator[list[Entry]]:
             return
 
 
-def _find(fs: Any, folder: str) -> Iterator[list[Entry]]:
+def _find(fs: Any, folder: str) -> Iterator[list[ObjectInfo]]:
     root = join(fs._strip_protocol(folder), "")
     fs.invalidate_cache()
     yield [
@@ -48,12 +48,12 @@ def _find(fs: Any, folder: str) -> Iterator[list[Entry]]:
     ]
 
 
-def entry(uri: str, info: dict[str, Any]) -> Entry:
+def entry(uri: str, info: dict[str, Any]) -> ObjectInfo:
     """Each store has its own name for the time. An object without one counts as new, so it is never pruned."""
     moment = next((info[key] for key in _TIMES if info.get(key)), time.time())
     if isinstance(moment, str):
         moment = datetime.fromisoformat(moment[:19] + "+00:00")
-    return Entry(uri, int(info["size"]), moment.timestamp() if isinstance(moment, datetime) else float(moment))
+    return ObjectInfo(uri, int(info["size"]), moment.timestamp() if isinstance(moment, datetime) else float(moment))
 
 
 _PAGERS = {"s3": _s3, "s3a": _s3, "gs": _gcs, "gcs": _gcs}

@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from refpass.errors import MissingData, StorageError
-from refpass.storage import layout
-from refpass.storage.store import Entry, Progress, usable_cpus
+from refpass.storage import names
+from refpass.storage.store import ObjectInfo, Progress, usable_cpus
 
 _MAX_WORKERS = 8
 _REMEDIES = {
@@ -37,16 +37,16 @@ class LocalStore:
         self._read.add(len(data), uri)
         return data
 
-    def stat(self, uri: str) -> Entry:
+    def stat(self, uri: str) -> ObjectInfo:
         with _explained("read", uri):
             status = os.stat(uri)
         if not stat.S_ISREG(status.st_mode):  # a pipe or a device would never end
             raise MissingData(f"{uri} is not a file.")
-        return Entry(uri, status.st_size, status.st_mtime)
+        return ObjectInfo(uri, status.st_size, status.st_mtime)
 
     @contextmanager
     def writer(self, uri: str) -> Iterator[Callable[[Any], None]]:
-        temporary = layout.temporary(uri)
+        temporary = names.temporary(uri)
 
         def write(data: Any) -> None:
             with _explained("write", uri):
@@ -71,10 +71,10 @@ class LocalStore:
     def delete(self, uri: str) -> None:
         with _explained("delete", uri), suppress(FileNotFoundError):
             os.unlink(uri)
-        if name := layout.recognize(uri):
+        if name := names.recognize(uri):
             _remove_empty_folders(uri, name)
 
-    def list(self, prefix: str) -> Iterator[Entry]:
+    def list(self, prefix: str) -> Iterator[ObjectInfo]:
         """Symbolic links are left out, so that nothing behind one is ever deleted."""
         with _explained("list", prefix), suppress(FileNotFoundError), os.scandir(prefix) as entries:
             for entry in entries:
@@ -83,7 +83,7 @@ class LocalStore:
                 elif entry.is_file(follow_symlinks=False):
                     with suppress(FileNotFoundError):
                         status = entry.stat()
-                        yield Entry(entry.path, status.st_size, status.st_mtime)
+                        yield ObjectInfo(entry.path, status.st_size, status.st_mtime)
 
 
 def _create(path: str) -> Any:
@@ -94,7 +94,7 @@ def _create(path: str) -> Any:
     return open(path, "xb")
 
 
-def _remove_empty_folders(uri: str, name: layout.Name) -> None:
+def _remove_empty_folders(uri: str, name: names.Name) -> None:
     """Those of the parts, the task and the run, which refpass made."""
     folders = [name.stem] if uri.startswith(name.stem + "/") else []
     if name.owner.task and not name.temporary:

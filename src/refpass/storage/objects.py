@@ -18,7 +18,7 @@ _REQUEST = 16 * 2**20
 
 
 @dataclass
-class StoredFile:
+class VerifiedFile:
     store: Store
     uri: str
     entry: Mapping[str, Any]

@@ -8,9 +8,9 @@ from typing import Any
 from refpass.errors import ConfigError, RefpassError, StorageError, brief
 from refpass.storage.local import LocalStore
 from refpass.storage.store import Store, secrets_in
-from refpass.storage.uri import Place, redact
+from refpass.storage.uri import Location, redact
 
-Opener = Callable[[Place], Store]
+Opener = Callable[[Location], Store]
 DEFAULT_TIMEOUT = "300"
 # A stale listing makes fsspec return a file cut to its old size.
 FRESH = {"skip_instance_cache": True, "use_listings_cache": False}
@@ -29,7 +29,7 @@ def seconds(text: str | None = None) -> float:
 
 
 def open_store(
-    place: Place,
+    place: Location,
     options: Mapping[str, Any] | None = None,
     *,
     timeout: float | None = None,

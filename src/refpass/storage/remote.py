@@ -13,8 +13,8 @@ from fsspec.asyn import sync
 from fsspec.callbacks import Callback
 
 from refpass.errors import MissingData, RefpassError, StorageError, spooling
-from refpass.storage import layout, listing
-from refpass.storage.store import Entry, Progress, secrets_in, usable_cpus
+from refpass.storage import listing, names
+from refpass.storage.store import ObjectInfo, Progress, secrets_in, usable_cpus
 from refpass.storage.uri import redact
 
 _CHUNK = 16 * 2**20
@@ -38,7 +38,7 @@ class RemoteStore:
         self._read.add(len(data), uri)
         return data
 
-    def stat(self, uri: str) -> Entry:
+    def stat(self, uri: str) -> ObjectInfo:
         info = self._call("read", uri, lambda _: self._fs.info(uri))
         if info["type"] == "directory":
             raise MissingData(f"{uri} does not exist.")
@@ -70,7 +70,7 @@ class RemoteStore:
             self._call("write", uri, lambda alive: self._upload(uri, content, alive))
 
     def _upload(self, uri: str, content: str | bytes, alive: Callable[[], None]) -> None:
-        target = uri if self._scheme in _ATOMIC else layout.temporary(uri)
+        target = uri if self._scheme in _ATOMIC else names.temporary(uri)
         if target != uri:
             self._fs.makedirs(uri.rpartition("/")[0], exist_ok=True)
         if isinstance(content, bytes):
@@ -107,7 +107,7 @@ class RemoteStore:
         else:
             self._fs.rm_file(uri)
 
-    def list(self, prefix: str) -> Iterator[Entry]:
+    def list(self, prefix: str) -> Iterator[ObjectInfo]:
         pages = listing.pages(self._fs, self._scheme, prefix)
         while (page := self._call("list", prefix, lambda _: next(pages, None))) is not None:
             yield from page
@@ -146,7 +146,7 @@ class RemoteStore:
         if isinstance(error, FileNotFoundError) or "NotFound" in cause:
             if verb in ("read", "delete"):
                 return MissingData(f"{uri} does not exist.")
-            return StorageError(f"cannot {verb} {uri}: the bucket does not exist. Create it, or mend the URI.")
+            return StorageError(f"cannot {verb} {uri}: the bucket does not exist. Create it, or fix the URI.")
         if isinstance(error, PermissionError) or any(word in cause.replace(uri, "").lower() for word in _DENIALS):
             who = f"the connection {self.conn_id!r}" if self.conn_id else "this machine"
             return StorageError(

@@ -11,7 +11,7 @@ _LOG_SECONDS = 15
 log = logging.getLogger("refpass")
 
 
-class Entry(NamedTuple):
+class ObjectInfo(NamedTuple):
     uri: str
     size: int
     modified: float
@@ -26,7 +26,7 @@ class Store(Protocol):
     def read(self, uri: str, start: int, stop: int) -> Any:
         """These bytes, or fewer if the object ends before `stop`."""
 
-    def stat(self, uri: str) -> Entry: ...
+    def stat(self, uri: str) -> ObjectInfo: ...
 
     def writer(self, uri: str) -> AbstractContextManager[Callable[[Any], Any]]:
         """A function that takes bytes. The object appears whole when the block ends without an error, or not at all."""
@@ -34,7 +34,7 @@ class Store(Protocol):
     def delete(self, uri: str) -> None:
         """Delete one object. One that is gone already is no error."""
 
-    def list(self, prefix: str) -> Iterator[Entry]:
+    def list(self, prefix: str) -> Iterator[ObjectInfo]:
         """Every object below a folder, as the listing arrives."""
 
 

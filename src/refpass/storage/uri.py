@@ -15,7 +15,7 @@ _TAKES_CONNECTION = {"s3", "s3a", "gs", "gcs"}
 _SEGMENT_BYTES = 255
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     """A URI in its one plain spelling: an absolute path, or `scheme://host/path` with no connection in it."""
 
     uri: str
@@ -23,7 +23,7 @@ class Place(NamedTuple):
     conn_id: str | None = None
 
 
-def parse(given: Any) -> Place:
+def parse(given: Any) -> Location:
     text = str(given) if isinstance(given, os.PathLike) or hasattr(given, "protocol") else given
     if not isinstance(text, str) or not text.strip():
         raise ConfigError(f"the URI must be text, such as 's3://bucket/prefix/', not {redact(brief(given))}.")
@@ -39,11 +39,11 @@ def parse(given: Any) -> Place:
             raise _refusal(text, "file:// needs an absolute path. Write file:///path, with three slashes")
         text = path
     elif _TYPO.match(text):
-        raise _refusal(text, "it is neither scheme://host/path nor a plain path. Mend the scheme")
-    return Place("/" + os.path.abspath(os.path.expanduser(text)).lstrip("/"), "file")
+        raise _refusal(text, "it is neither scheme://host/path nor a plain path. Fix the scheme")
+    return Location("/" + os.path.abspath(os.path.expanduser(text)).lstrip("/"), "file")
 
 
-def _parse_remote(text: str, scheme: str, host: str, path: str) -> Place:
+def _parse_remote(text: str, scheme: str, host: str, path: str) -> Location:
     user, _, bare = host.rpartition("@")
     if ":" in user or (re.match(r"[^/@]*:[^@]*@", host + path) and not re.search(r":\d+$", host)):
         raise _refusal(text, "it holds credentials. Move them to a connection, or to storage_options")
@@ -56,7 +56,7 @@ def _parse_remote(text: str, scheme: str, host: str, path: str) -> Place:
     if not host and scheme != "memory" and (scheme in _TAKES_CONNECTION or not segments):
         raise _refusal(text, f"it names no bucket. Write {scheme}://bucket/path")
     head = [host] if host or scheme != "memory" else []
-    return Place(f"{scheme}://{'/'.join([*head, *segments])}", scheme, conn_id)
+    return Location(f"{scheme}://{'/'.join([*head, *segments])}", scheme, conn_id)
 
 
 def _refusal(text: str, reason: str) -> ConfigError:

@@ -6,7 +6,7 @@ from itertools import accumulate, groupby
 from typing import Any, NamedTuple
 
 from refpass.errors import LossyValue, about
-from refpass.formats import Facts, jsonl
+from refpass.formats import WriteStats, jsonl
 from refpass.values import kinds, models
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
@@ -17,10 +17,10 @@ class Lines(NamedTuple):
     """Records as JSON Lines. They are encoded as they come, since a generator may change one and yield it again."""
 
     data: bytes
-    facts: Facts
+    stats: WriteStats
 
     def records(self) -> list[Any]:
-        return jsonl.parse(self.data, has_tags=self.facts.tagged)
+        return jsonl.parse(self.data, has_tags=self.stats.tagged)
 
 
 def batches(items: Iterable[Any], *, exact: bool) -> Iterator[Any]:
@@ -103,8 +103,8 @@ def _runs(items: Iterator[Any], lists_are_records: bool) -> Iterator[tuple[list[
 
 
 def _merge(runs: list[Lines]) -> Lines:
-    facts = reduce(Facts.plus, (run.facts for run in runs), Facts(0, []))
-    return Lines(b"".join(run.data for run in runs), facts)
+    stats = reduce(WriteStats.plus, (run.stats for run in runs), WriteStats(0, []))
+    return Lines(b"".join(run.data for run in runs), stats)
 
 
 def slices(items: list[Any], count: int, least_bytes: int) -> Iterator[Lines]:
@@ -121,7 +121,7 @@ def as_value(batch: Any) -> Any:
 
 
 def rows_of(batch: Any) -> int:
-    return batch.facts.rows if isinstance(batch, Lines) else kinds.count_rows(batch)
+    return batch.stats.rows if isinstance(batch, Lines) else kinds.count_rows(batch)
 
 
 def rechunk(values: Iterable[Any], rows: int) -> Iterator[Any]:

@@ -16,7 +16,7 @@ _Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
-class Manner:
+class WriteOptions:
     """How a value is written."""
 
     format: str | None = None
@@ -58,9 +58,9 @@ class Destination:
         self.written.append(uri)
         return result, sink.entry()
 
-    def reference(self, manner: Manner, schema: list[tuple[str, str]], **fields: Any) -> Ref:
-        fields |= {"conn_id": self.store.conn_id, "task": self.task} | manner.fields
-        return reference.build(fields, schema, reference.SLIM_BYTES if manner.slim else reference.FULL_BYTES)
+    def reference(self, options: WriteOptions, schema: list[tuple[str, str]], **fields: Any) -> Ref:
+        fields |= {"conn_id": self.store.conn_id, "task": self.task} | options.fields
+        return reference.build(fields, schema, reference.SLIM_BYTES if options.slim else reference.FULL_BYTES)
 
     @contextmanager
     def undone_on_error(self) -> Iterator[None]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from refpass import formats
 from refpass.storage import threads
-from refpass.transfer.reading import Stored
+from refpass.transfer.reading import StoredValue
 
 _CELL = 200
 _COLUMNS = 50
@@ -18,7 +18,7 @@ class Preview(NamedTuple):
     verified: bool
 
 
-def preview(stored: Stored, count: int) -> Preview:
+def preview(stored: StoredValue, count: int) -> Preview:
     items: list[Any] = []
     verified = True
     files = [file for file in stored.files if file.entry["row_count"]] or stored.files[:1]
@@ -42,7 +42,7 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
-def verify(stored: Stored) -> None:
+def verify(stored: StoredValue) -> None:
     """Check every byte and every row count, in constant memory where the format allows it."""
     threads.each(lambda file: deque(file.verified_at_the_end(), 0), stored.files, 2)
     if stored.ref["format"] == "parquet":

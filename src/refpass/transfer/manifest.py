@@ -7,8 +7,8 @@ import msgspec
 from refpass import reference
 from refpass.errors import ConfigError, CorruptData
 from refpass.reference import Ref
-from refpass.storage import layout
-from refpass.storage.objects import StoredFile
+from refpass.storage import names
+from refpass.storage.objects import VerifiedFile
 from refpass.storage.store import Store
 from refpass.transfer.destination import Destination
 
@@ -24,7 +24,7 @@ def check_count(parts: int) -> None:
 def write(destination: Destination, folder: str, parts: list[Part], *, split: bool) -> dict[str, Any]:
     """Publish the parts, and return their fields for the reference. `split` says that they were cut from one table."""
     text = msgspec.json.encode({"refpass": reference.VERSION, "split": split, "parts": parts})
-    _, entry = destination.put(folder + layout.MANIFEST, lambda sink: sink.write(text))
+    _, entry = destination.put(folder + names.MANIFEST, lambda sink: sink.write(text))
     return {
         "path": folder,
         "row_count": sum(part["row_count"] for part in parts),
@@ -35,18 +35,18 @@ def write(destination: Destination, folder: str, parts: list[Part], *, split: bo
     }
 
 
-def files(ref: Ref, uri: str, store: Store) -> tuple[list[StoredFile], bool]:
+def files(ref: Ref, uri: str, store: Store) -> tuple[list[VerifiedFile], bool]:
     """The files of a value in order, and whether each is a piece of its own, as those of a stream are."""
     producer = ref.get("task")
     if "parts" not in ref:
         return [
-            StoredFile(store, uri, {k: v for k, v in ref.items() if k not in ("name", "first_row")}, producer)
+            VerifiedFile(store, uri, {k: v for k, v in ref.items() if k not in ("name", "first_row")}, producer)
         ], False
     entry = {"size": ref["manifest_size"], "checksum": ref["checksum"]}
-    parts, split = parse(StoredFile(store, uri + layout.MANIFEST, entry, producer).whole(), ref)
+    parts, split = parse(VerifiedFile(store, uri + names.MANIFEST, entry, producer).whole(), ref)
     found, first_row = [], 0
     for part in parts:
-        found.append(StoredFile(store, f"{uri}/{part['name']}", part | {"first_row": first_row}, producer))
+        found.append(VerifiedFile(store, f"{uri}/{part['name']}", part | {"first_row": first_row}, producer))
         first_row += part["row_count"] if split else 0
     return found, not split
 

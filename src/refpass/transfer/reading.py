@@ -9,7 +9,7 @@ from refpass import formats
 from refpass.formats import Selection
 from refpass.reference import Ref
 from refpass.storage import threads
-from refpass.storage.objects import StoredFile
+from refpass.storage.objects import VerifiedFile
 from refpass.storage.store import Store
 from refpass.transfer import manifest
 from refpass.values import kinds
@@ -17,7 +17,7 @@ from refpass.values.selection import EVERYTHING, Read
 
 
 @dataclass
-class Stored:
+class StoredValue:
     """A reference that was validated, with its place open."""
 
     ref: Ref
@@ -25,11 +25,11 @@ class Stored:
     store: Store
 
     @cached_property
-    def _files(self) -> tuple[list[StoredFile], bool]:
+    def _files(self) -> tuple[list[VerifiedFile], bool]:
         return manifest.files(self.ref, self.uri, self.store)
 
     @property
-    def files(self) -> list[StoredFile]:
+    def files(self) -> list[VerifiedFile]:
         return self._files[0]
 
     @property

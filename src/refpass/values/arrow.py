@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from refpass.errors import LossyValue, about, brief
 from refpass.values import cells
-from refpass.values.table import Encoded, Layout, unique_names, visible
+from refpass.values.table import EncodedTable, Layout, unique_names, visible
 
 _KEPT_BY_PARQUET = (
     pa.types.is_null,
@@ -35,9 +35,9 @@ _STAND_INS = {
 }
 
 
-def encode(value: Any) -> Encoded:
+def encode(value: Any) -> EncodedTable:
     table = to_arrow(value)
-    encoded = Encoded(table.num_rows, {"schema": pack(table.schema)}, metadata=dict(table.schema.metadata or {}))
+    encoded = EncodedTable(table.num_rows, {"schema": pack(table.schema)}, metadata=dict(table.schema.metadata or {}))
     for name, label, column in zip(unique_names(table.column_names), table.column_names, table.columns, strict=True):
         with about(f"column {brief(label)}"):
             encoded.add(name, label, *encode_column(column))

@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from refpass.errors import LossyValue
 from refpass.values import arrow, cells, scalars
-from refpass.values.table import Encoded, Layout
+from refpass.values.table import EncodedTable, Layout
 
 
-def encode(value: Any) -> Encoded:
+def encode(value: Any) -> EncodedTable:
     rows = len(value) if value.ndim else 1
-    encoded = Encoded(rows, {"dtype": scalars.describe_dtype(value.dtype), "shape": list(value.shape)})
+    encoded = EncodedTable(rows, {"dtype": scalars.describe_dtype(value.dtype), "shape": list(value.shape)})
     column, spec = _encode_flat(np.ascontiguousarray(value).reshape(-1))
     encoded.add("value", "value", _by_row(column, value.shape), spec)
     return encoded

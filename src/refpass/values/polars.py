@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from refpass.errors import LossyValue, brief
 from refpass.values import arrow, cells
-from refpass.values.table import Encoded, Layout
+from refpass.values.table import EncodedTable, Layout
 
 
-def encode(value: Any) -> Encoded:
+def encode(value: Any) -> EncodedTable:
     frame = _frame(value)
     _check_dtypes(frame)
     # Enums go as text, because Parquet would lose their order. The layout brings them back.

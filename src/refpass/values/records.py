@@ -9,7 +9,7 @@ import pyarrow as pa
 from refpass.errors import LossyValue, about, brief
 from refpass.values import cells, models, tagged
 from refpass.values.scalars import type_name
-from refpass.values.table import Encoded, Layout, label_of, unique_names, visible
+from refpass.values.table import EncodedTable, Layout, label_of, unique_names, visible
 
 
 def columns_of(records: Any, *, exact: bool = True) -> dict[Hashable, list[Any]]:
@@ -37,12 +37,12 @@ def _dicts(records: Any, *, exact: bool = True) -> list[dict[Any, Any]]:
     return [r if isinstance(r, dict) else tagged.decode(tagged.Encoder().encode(r)) for r in records]
 
 
-def encode(value: Any) -> Encoded:
+def encode(value: Any) -> EncodedTable:
     records = _dicts(value)
     if odd := set(map(type, records)) - {dict}:
         raise LossyValue(f"Parquet would turn a {type_name(odd.pop())} into a dict. Convert it, or use format='json'.")
     columns = columns_of(records)
-    encoded = Encoded(len(records))
+    encoded = EncodedTable(len(records))
     *names, spare = unique_names([*columns, "__keys__"])
     for name, (label, column) in zip(names, columns.items(), strict=True):
         with about(f"column {brief(label)}"):

@@ -18,7 +18,7 @@ _PLACEHOLDER = "__rows__"
 
 
 @dataclass
-class Encoded:
+class EncodedTable:
     """`layout["fields"]` has a spec for each column. All kinds share three of its keys:
 
     label: what the user calls the column, where that is not its name in the file.

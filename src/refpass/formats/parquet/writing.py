@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from refpass.errors import LossyValue, brief
-from refpass.formats import Facts, collector
+from refpass.formats import WriteStats, collector
 from refpass.formats.checksums import Sink
 from refpass.values import arrow, kinds
-from refpass.values.table import Encoded, has_layout, unique_names
+from refpass.values.table import EncodedTable, has_layout, unique_names
 
 BLOCKS_KEY = "refpass.blocks"
 _PART_BYTES = 16 * 2**20
@@ -21,35 +21,35 @@ _SAMPLE = 2048
 
 
 @collector.paused()
-def encode(value: Any, *, exact: bool) -> Encoded:
+def encode(value: Any, *, exact: bool) -> EncodedTable:
     kind = kinds.kind_of(value)
     module = kinds.module(kind if kind in kinds.TABLES else kinds.RECORDS)
     if exact:
-        encoded: Encoded = module.encode(value)
+        encoded: EncodedTable = module.encode(value)
         return encoded
     table = arrow.without_nan(module.to_arrow(value, exact=False))
-    encoded = Encoded(table.num_rows, plain=True)
+    encoded = EncodedTable(table.num_rows, plain=True)
     for name, column in zip(unique_names(table.column_names), table.columns, strict=True):
         encoded.add(name, name, arrow.encode_column(column)[0], {})
     return encoded
 
 
-def rows_per_part(encoded: Encoded) -> int:
+def rows_per_part(encoded: EncodedTable) -> int:
     """Even parts of about 16 MB. A wide table gets larger ones, so that each column's chunk is worth its overhead."""
     parts = -(-encoded.nbytes // max(_PART_BYTES, _CHUNK_BYTES * len(encoded.columns)))
     return max(1, -(-encoded.rows // max(1, parts)))
 
 
-def write(value: Any, sink: Sink, *, exact: bool) -> Facts:
+def write(value: Any, sink: Sink, *, exact: bool) -> WriteStats:
     encoded = encode(value, exact=exact)
     return write_rows(encoded, range(encoded.rows), sink)
 
 
 @collector.paused()
-def write_rows(encoded: Encoded, rows: range, sink: Sink) -> Facts:
+def write_rows(encoded: EncodedTable, rows: range, sink: Sink) -> WriteStats:
     step = rows_per_part(encoded)
     write_tables((encoded.take(start, min(start + step, rows.stop)) for start in rows[::step] or [0]), sink)
-    return Facts(len(rows), encoded.describe())
+    return WriteStats(len(rows), encoded.describe())
 
 
 def write_tables(tables: Iterable[Any], sink: Sink) -> None:

@@ -9,13 +9,13 @@ import pandas as pd
 
 from refpass.errors import about, brief
 from refpass.values.pandas import columns, dtypes
-from refpass.values.table import Encoded, Layout, label_of, unique_names, visible
+from refpass.values.table import EncodedTable, Layout, label_of, unique_names, visible
 
 # pandas warns about a frame of more blocks than this.
 _MAX_BLOCKS = 100
 
 
-def encode(value: Any) -> Encoded:
+def encode(value: Any) -> EncodedTable:
     is_series = isinstance(value, pd.Series)
     labels = [value.name] if is_series else value.columns.tolist()
     series = [value] if is_series else [column for _, column in value.items()]
@@ -32,7 +32,7 @@ def encode(value: Any) -> Encoded:
         with about("the column labels"):
             layout["labels"] = _describe_axis(value.columns)
             layout["labels"]["dtypes"] = [dtypes.describe(level.dtype) for level in _levels(value.columns)]
-    encoded = Encoded(len(value), layout)
+    encoded = EncodedTable(len(value), layout)
     for name, label, column in zip(names, labels, series, strict=False):
         with about(f"column {brief(label)}"):
             encoded.add(name, label, *columns.encode(column))
@@ -57,7 +57,7 @@ def _describe_axis(axis: Any) -> dict[str, Any]:
     return description
 
 
-def _for_read_parquet(encoded: Encoded, column_dtypes: list[Any]) -> bytes:
+def _for_read_parquet(encoded: EncodedTable, column_dtypes: list[Any]) -> bytes:
     """pandas' own metadata, so that `pd.read_parquet` restores the index and nullable dtypes without refpass."""
     index = encoded.layout["index"]
     entries = []

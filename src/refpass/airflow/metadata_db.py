@@ -25,7 +25,7 @@ _FROM_V2 = (
 _DRIVERS = {"postgresql": "psycopg2-binary", "mysql": "mysqlclient", "mariadb": "mysqlclient"}
 
 
-class Holding(NamedTuple):
+class XComRow(NamedTuple):
     """The references in one XCom row."""
 
     dag_id: str
@@ -74,16 +74,16 @@ class Database:
         columns = self._inspector.get_columns(table or self._xcom_tables[0])
         return any(each["name"] == column and str(each["type"]).endswith(("BLOB", "BYTEA")) for each in columns)
 
-    def holdings(self, **wanted: Any) -> Iterator[Holding]:
+    def xcom_rows(self, **wanted: Any) -> Iterator[XComRow]:
         """The XComs with references in them, of the dag_id, run_id, task_id or map_index that are given."""
         given = {name: value for name, value in wanted.items() if value is not None}
         tests = "".join(f" AND {name} = :{name}" for name in given)
         sql = f"SELECT dag_id, run_id, task_id, map_index, xcom_key, {self.raw()} FROM {self.xcoms}"
         for row in self.rows(f"{sql} WHERE {self.text()} LIKE :mark{tests}", mark="%xxh3:%", **given):
-            holding = Holding._make([*row[:-1], refs_in(row[-1])])
+            xcom = XComRow._make([*row[:-1], refs_in(row[-1])])
             # MySQL may compare without regard to case, and a permission for one DAG is none for its twin.
-            if holding.refs and all(getattr(holding, name) == value for name, value in given.items()):
-                yield holding
+            if xcom.refs and all(getattr(xcom, name) == value for name, value in given.items()):
+                yield xcom
 
     def runs_newest_first(self, dag_id: str) -> list[str]:
         return [
