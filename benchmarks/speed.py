@@ -53,7 +53,7 @@ def figures():
             if isinstance(value, pd.DataFrame):
                 ours, theirs = refpass.save(value, local[0])["size"], len(value.to_parquet())
                 yield Figure(
-                    "StoredValue bytes, to to_parquet's",
+                    "Stored bytes, to to_parquet's",
                     name,
                     ours / theirs,
                     1.15,

@@ -4,7 +4,7 @@ Airflow parses DAG files all day, so each public name is loaded on first use.
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from refpass.errors import (
     CheckFailed,
@@ -19,11 +19,11 @@ from refpass.errors import (
 from refpass.reference import Ref, is_ref
 
 if TYPE_CHECKING:
-    from refpass.airflow.backend import XComBackend
+    from refpass.airflow.backend.hooks import XComBackend
     from refpass.airflow.cleanup import cleanup
     from refpass.airflow.decorators import inputs, output, task
     from refpass.api import load, save
-    from refpass.values.selection import Read
+    from refpass.filters.read import Read
 
 __all__ = [
     "CheckFailed",
@@ -47,7 +47,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Read": "values.selection",
+    "Read": "filters.read",
     "XComBackend": "airflow.backend",
     "cleanup": "airflow.cleanup",
     "inputs": "airflow.decorators",
@@ -58,14 +58,13 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'refpass' has no attribute {name!r}")
-    if name == "XComBackend":
-        # Importing Airflow asks for the configured backend, so it must not happen half way through that module.
-        import_module("refpass.airflow.compat").base_xcom()
-    value = globals()[name] = getattr(import_module(f"refpass.{_HOMES[name]}"), name)
-    return value
+if not TYPE_CHECKING:  # a type checker would take any misspelt name for one of these
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'refpass' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"refpass.{_HOMES[name]}"), name)
+        return value
 
 
 def __dir__() -> list[str]:

@@ -1,21 +1,23 @@
 """`save` and `load`: one value to storage and back, with no Airflow."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from os import PathLike
-from typing import Any
+from typing import Any, TypeVar, overload
 
 from refpass import formats, reference
-from refpass.handoff import locating, results, wants
+from refpass.handoff import annotations, results
 from refpass.handoff.arguments import Receiver
+from refpass.handoff.resolver import Resolver
 from refpass.reference import Ref
 from refpass.storage import names, opening
 from refpass.storage import uri as uris
 from refpass.storage.store import Store
-from refpass.transfer import batches, streaming
 from refpass.transfer.destination import Destination, WriteOptions
-from refpass.values import hints, kinds
+from refpass.values.annotations import Scope
+
+_Type = TypeVar("_Type")
 
 
 def save(
@@ -26,42 +28,76 @@ def save(
     exact: bool = True,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Ref:
-    """Store one value and return its reference.
+    """Store one value, and return its reference.
 
-    A URI with a file suffix is that one file. Below any other URI, refpass chooses a new name.
-    `storage_options` go to the fsspec file system, and never into the reference.
+    Args:
+        value: A table, a list, a generator, or any other value that a task may return.
+        uri: With a file suffix, that one file. Below any other URI, refpass chooses a new name.
+        format: "parquet", "json" or "jsonl". The default is Parquet for tables, and JSON for the rest.
+        exact: False writes a file for other tools, with no tags and no index.
+        storage_options: Options for the fsspec file system. They never go into the reference.
+
+    Example:
+        ref = refpass.save(orders, "s3://my-bucket/orders.parquet")
     """
-    place, suffix = uris.parse(uri), uris.suffix(uri)
-    formats.agree(format, suffix)
-    name = place.uri if suffix else uris.join(place.uri, names.saved_stem())
-    destination, options = Destination(_open(place, storage_options), name, suffix), WriteOptions(format, exact)
+    location, suffix = uris.parse(uri), uris.suffix(uri)
+    formats.chosen_by_user(format, suffix)
+    name = location.uri if suffix else uris.join(location.uri, names.saved_stem())
+    destination = Destination(_open(location, storage_options), name, suffix)
     with destination.undone_on_error():
-        if isinstance(value, Iterator):
-            return streaming.write(batches.batches(value, exact=exact), destination, options)
-        return results.store_as_one(kinds.settled(value), destination, options)
+        return results.store_as_one(value, destination, WriteOptions(format, exact))
 
 
+@overload
 def load(
     ref: Mapping[str, Any],
-    as_type: Any = None,
+    as_type: type[_Type] | Callable[..., _Type],
+    *,
+    columns: Sequence[Hashable] | None = None,
+    filters: Sequence[Any] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> _Type: ...
+@overload
+def load(
+    ref: Mapping[str, Any],
+    as_type: object = None,
+    *,
+    columns: Sequence[Hashable] | None = None,
+    filters: Sequence[Any] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Any: ...
+def load(
+    ref: Mapping[str, Any],
+    as_type: object = None,
     *,
     columns: Sequence[Hashable] | None = None,
     filters: Sequence[Any] | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Any:
-    """Read and verify the value of a reference. `as_type` takes what an argument's annotation does."""
-    want = wants.parse(Any if as_type is None else hints.Scope({}).resolve(as_type))
-    given = {name: option for name, option in [("columns", columns), ("filters", filters)] if option is not None}
-    if given:
-        read = replace(want.read, **given)  # type: ignore[arg-type]
-        want = want._replace(read=read, others=tuple(other._replace(read=read) for other in want.others))
-    locate = locating.locator(locating.shared(partial(_open, options=storage_options)))
-    return Receiver("", locate).receive(reference.validate(ref), want, logged=False)
+    """Read and verify the value of a reference.
+
+    Args:
+        ref: What `save` or a refpass task returned.
+        as_type: The type to return. It takes what an argument's annotation does. The default is the stored type.
+        columns: Read only these columns.
+        filters: Read only the rows that match, as in `refpass.Read`.
+        storage_options: Options for the fsspec file system. With them, Airflow is not asked for a connection.
+
+    Example:
+        orders = refpass.load(ref, pd.DataFrame, columns=["id", "cents"], filters=[("cents", ">", 0)])
+    """
+    spec = annotations.parse(Any if as_type is None else Scope({}).resolve(as_type))
+    if columns is not None:
+        spec = spec.with_read(replace(spec.read, columns=columns))
+    if filters is not None:
+        spec = spec.with_read(replace(spec.read, filters=filters))
+    resolver = Resolver(partial(_open, options=storage_options))
+    return Receiver("", resolver).receive(reference.validate(ref), spec, logged=False)
 
 
-def _open(place: uris.Location, options: Mapping[str, Any] | None) -> Store:
-    if place.conn_id is None or options is not None:
-        return opening.open_store(place._replace(conn_id=None), options)
+def _open(location: uris.Location, options: Mapping[str, Any] | None) -> Store:
+    if location.conn_id is None or options is not None:
+        return opening.open_store(location._replace(conn_id=None), options)
     from refpass.airflow import connections
 
-    return connections.open_store(place)
+    return connections.open_store(location)

@@ -3,13 +3,13 @@
 import argparse
 import json
 import logging
-import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from importlib.metadata import version
 from typing import Any
 
+from refpass.airflow import compat
 from refpass.errors import ConfigError, RefpassError
 
 Report = dict[str, Any]
@@ -23,8 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     log = logging.getLogger("refpass")
     log.handlers, log.propagate = [logging.StreamHandler(sys.stderr)], False
     log.setLevel(logging.INFO)
-    # Like Airflow's own commands, these may read connections from the database.
-    os.environ.setdefault("_AIRFLOW_PROCESS_CONTEXT", "server")
+    compat.allow_database_access()
     try:
         with redirect_stdout(sys.stderr):  # Airflow logs to standard output
             report = options.run(options)
@@ -57,20 +56,19 @@ def _doctor(options: argparse.Namespace) -> Report:
 
 def _prune(options: argparse.Namespace) -> Report:
     from refpass.airflow import connections, settings
-    from refpass.handoff import locating
     from refpass.ops import prune
     from refpass.storage import uri
 
     if options.older_than is None and not options.orphans:
         raise ConfigError("say what to delete: --older-than 14d, --orphans, or both.")
     age = max(prune.duration(options.older_than or "0s"), prune.duration(options.grace) if options.orphans else 0)
-    place = settings.base() if options.uri is None else uri.parse(options.uri)
-    opener = locating.shared(connections.open_store)
+    location = settings.base() if options.uri is None else uri.parse(options.uri)
+    resolver = connections.resolver()
     with _database(options) as db:
-        rule = prune.rule_from(db, age, locating.locator(opener) if options.orphans else None)
+        rule = prune.rule_from(db, age, resolver if options.orphans else None)
     if options.unknown_dags:
         rule.known_dags = None
-    return prune.prune(opener(place), place.uri, rule, delete=options.yes)
+    return prune.prune(resolver.open_store(location), location.uri, rule, delete=options.yes)
 
 
 def _ls(options: argparse.Namespace) -> Report:

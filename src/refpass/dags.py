@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from refpass.airflow import compat
+from refpass.airflow.compat import runs
 from refpass.errors import ConfigError, MissingData, StorageError
 
 __all__ = ["doctor", "prune"]
@@ -15,12 +16,19 @@ __all__ = ["doctor", "prune"]
 def doctor(uri: str | None = None, *, queues: Sequence[str] = (), readers: int = 4) -> Any:
     """Add tasks that run `refpass doctor` on the workers, and read there what one of them wrote.
 
-    Airflow chooses the worker of each of the `readers`. With `queues`, there is one reader on each queue instead.
+    Args:
+        uri: The prefix to test. The default is `base_uri`.
+        queues: Put one reading task on each of these queues.
+        readers: Without `queues`, how many reading tasks to add. Airflow chooses their workers.
+
+    Example:
+        with DAG("refpass_doctor"):
+            refpass.dags.doctor(queues=["default", "gpu"])
     """
     task = compat.task()
     probe = task(task_id="doctor_write", multiple_outputs=False)(_write)(uri)
-    places = [{"queue": queue} for queue in queues] or [{}] * readers
-    reads = [task(task_id=f"doctor_read_{n}", **place)(_read)(uri, probe) for n, place in enumerate(places)]
+    queue_options = [{"queue": queue} for queue in queues] or [{}] * readers
+    reads = [task(task_id=f"doctor_read_{n}", **queue)(_read)(uri, probe) for n, queue in enumerate(queue_options)]
     removal = task(task_id="doctor_delete")(_delete)(uri, probe).as_teardown()
     verdict = task(task_id="doctor_passed")(_passed)()
     for read in reads:
@@ -29,7 +37,17 @@ def doctor(uri: str | None = None, *, queues: Sequence[str] = (), readers: int =
 
 
 def prune(older_than: str, uri: str | None = None, **options: Any) -> Any:
-    """Add a task that deletes what finished runs stored longer ago than this. `options` go to `@task`."""
+    """Add a task that deletes what finished runs stored some time ago.
+
+    Args:
+        older_than: The age, such as "14d" or "12h".
+        uri: The prefix to prune. The default is `base_uri`.
+        **options: Arguments for `@task`.
+
+    Example:
+        with DAG("refpass_maintenance", schedule="@daily"):
+            refpass.dags.prune("14d")
+    """
     return compat.task()(**{"task_id": "prune", "multiple_outputs": False, **options})(_prune)(older_than, uri)
 
 
@@ -50,29 +68,28 @@ def _write(uri: str | None) -> dict[str, Any]:
     from refpass.ops import doctor
 
     _examine(uri)
-    place = doctor.place_of(uri)
-    ref = doctor.write_probe(connections.open_store(place), place.uri)
-    return {"ref": ref, "host": socket.gethostname(), "prefix": place.uri, "backend": doctor.has_backend()}
+    location = doctor.location_of(uri)
+    ref = doctor.write_probe(connections.open_store(location), location.uri)
+    return {"ref": ref, "host": socket.gethostname(), "prefix": location.uri, "backend": doctor.has_backend()}
 
 
 def _read(uri: str | None, probe: dict[str, Any]) -> None:
     """Checks this worker, and reads what another one wrote."""
     from refpass.airflow import connections
-    from refpass.handoff import locating
     from refpass.ops import doctor
 
     _examine(uri)
     here, there = socket.gethostname(), probe["host"]
     try:
-        locating.locator(connections.open_store)(probe["ref"]).whole()
+        connections.resolver().resolve(probe["ref"]).whole()
     except MissingData:
         raise MissingData(
             f"{here} cannot see what {there} wrote below {probe['prefix']}: the folder is not shared. "
             "Set [refpass] base_uri to a bucket or a shared mount."
         ) from None
-    if (own := doctor.place_of(uri).uri) != probe["prefix"]:
+    if (own := doctor.location_of(uri).uri) != probe["prefix"]:
         raise ConfigError(
-            f"base_uri is {own} on {here} and {probe['prefix']} on {there}. Set one shared place on both."
+            f"base_uri is {own} on {here} and {probe['prefix']} on {there}. Set one shared location on both."
         )
     if doctor.has_backend() != probe["backend"]:
         has, lacks = (there, here) if probe["backend"] else (here, there)
@@ -89,9 +106,9 @@ def _delete(uri: str | None, probe: dict[str, Any] | None) -> None:
     from refpass.storage import names
     from refpass.storage.uri import is_below
 
-    place = doctor.place_of(uri)
-    if probe and names.of_reference(probe["ref"]) and is_below(probe["ref"]["path"], [place.uri]):
-        connections.open_store(place).delete(probe["ref"]["path"])
+    location = doctor.location_of(uri)
+    if probe and names.of_reference(probe["ref"]) and is_below(probe["ref"]["path"], [location.uri]):
+        connections.open_store(location).delete(probe["ref"]["path"])
 
 
 def _passed() -> None:
@@ -105,20 +122,20 @@ def _prune(older_than: str, uri: str | None) -> dict[str, Any]:
     from refpass.ops import prune as pruning
     from refpass.storage import names
 
-    ti = compat.current_context()["ti"]
+    ti = compat.running_task_instance()
 
     @cache
     def is_unfinished(dag: str, run: str) -> bool:
         dag_id, run_id = names.text_of(dag), names.text_of(run)
         if names.segment(dag_id) != dag:  # an id so long that its folder's name is cut
             return True
-        return bool(compat.count_unfinished_runs(ti, dag_id, run_id if names.segment(run_id) == run else None))
+        return bool(runs.count_unfinished_runs(ti, dag_id, run_id if names.segment(run_id) == run else None))
 
     rule = pruning.Rule(
         time.time() - pruning.duration(older_than), lambda owner: bool(owner.dag) and is_unfinished(*owner[:2])
     )
-    place = doctor.place_of(uri)
-    report = pruning.prune(connections.open_store(place), place.uri, rule, delete=True)
+    location = doctor.location_of(uri)
+    report = pruning.prune(connections.open_store(location), location.uri, rule, delete=True)
     printing.prune(report)
     if report["failures"]:
         raise StorageError(f"{len(report['failures']):,} objects could not be deleted. The log lists them.")

@@ -2,38 +2,78 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 
 class RefpassError(Exception):
-    """The base of every refpass error."""
+    """The base of every refpass error. Its one argument is a message with the cause and the remedy.
+
+    Example:
+        try:
+            orders = refpass.load(ref)
+        except refpass.RefpassError as error:
+            print(error)
+    """
 
 
 class MissingData(RefpassError):
-    """The data is gone, was pruned, or is on another machine's disk."""
+    """The data is gone, was pruned, or is on another machine's disk.
+
+    Example:
+        refpass.load(ref)  # after cleanup() has deleted the run's data
+    """
 
 
 class CorruptData(RefpassError):
-    """The size, checksum or row count differs from the reference, or the reference is damaged."""
+    """The size, checksum or row count differs from the reference, or the reference is damaged.
+
+    Example:
+        refpass.load(ref)  # after something else has overwritten the file
+    """
 
 
 class LossyValue(RefpassError):
-    """The value cannot be stored or converted exactly."""
+    """The value cannot be stored or converted exactly.
+
+    Example:
+        refpass.save(object(), "data/")
+    """
 
 
 class EmptyData(RefpassError):
-    """There are fewer rows than required, or None where data was promised."""
+    """There are fewer rows than required, or None where data was promised.
+
+    Example:
+        @refpass.task(min_rows=1)
+        def extract() -> list[dict]:
+            return []
+    """
 
 
 class CheckFailed(RefpassError):
-    """The `check` of a result raised or returned False."""
+    """The `check` of a result raised or returned False.
+
+    Example:
+        @refpass.task(check=lambda orders: orders.id.is_unique)
+        def extract() -> pd.DataFrame:
+            return pd.DataFrame({"id": [1, 1]})
+    """
 
 
 class StorageError(RefpassError):
-    """The store denied the request, could not be reached, or stalled."""
+    """The store denied the request, could not be reached, or stalled.
+
+    Example:
+        refpass.save(orders, "s3://a-bucket-that-does-not-exist/")
+    """
 
 
 class ConfigError(RefpassError):
-    """A URI, template, option or the wiring of a DAG is wrong, or an extra is missing."""
+    """A URI, a template, an option or the wiring of a DAG is wrong, or an extra is missing.
+
+    Example:
+        refpass.save(orders, "orders.json", format="parquet")
+    """
 
 
 @contextmanager
@@ -59,3 +99,9 @@ def brief(value: object, limit: int = 80) -> str:
     """A repr that is short enough for a message."""
     text = repr(value)
     return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def check_count(name: str, value: Any, *, least: int) -> None:
+    """Refuse an option that is neither None nor a whole number."""
+    if value is not None and (isinstance(value, bool) or not hasattr(value, "__index__") or value < least):
+        raise ConfigError(f"{name} must be a whole number of at least {least}, not {brief(value)}.")

@@ -7,7 +7,8 @@ from typing import Any, TypedDict, TypeGuard, cast
 
 from refpass.errors import ConfigError, CorruptData
 
-VERSION = 1
+# The newest version that this release reads. A value is written in the oldest version that holds it exactly.
+VERSION = 2
 FULL_BYTES = 2000
 SLIM_BYTES = 300
 MAX_SIZE = 2**50
@@ -27,7 +28,21 @@ class _Core(TypedDict):
 
 
 class Ref(_Core, total=False):
-    """Where a value is stored, and what a reader must find there. docs/format.md specifies the fields."""
+    """Where a value is stored, and what a reader must find there. It is a plain dict.
+
+    Annotate an argument as `Ref` to get the reference, and not the data. docs/format.md lists every key.
+
+    Args:
+        path: The file, or the folder of parts.
+        row_count: The number of rows.
+        schema: The name and type of each column.
+        size: The number of bytes.
+
+    Example:
+        @task
+        def report(orders: refpass.Ref) -> None:
+            print(orders["path"], orders["row_count"])
+    """
 
     schema_cut: int
     conn_id: str
@@ -37,12 +52,21 @@ class Ref(_Core, total=False):
     nested: bool
     may_be_empty: bool
     serde: bool
+    ordered: list[str] | bool
+    float32: list[str] | bool
     parts: int
     manifest_size: int
 
 
 def is_ref(value: object) -> TypeGuard[Ref]:
-    """Tell a reference from any other value. A damaged reference still counts, so that reading it fails."""
+    """Tell a reference from any other value. A damaged reference still counts, so that reading it fails.
+
+    Args:
+        value: Anything, such as the result of an `xcom_pull`.
+
+    Example:
+        orders = refpass.load(pulled) if refpass.is_ref(pulled) else pulled
+    """
     return (
         type(value) is dict
         and "refpass" in value
@@ -62,9 +86,13 @@ def _flag(value: Any) -> bool:
     return type(value) is bool
 
 
+def _columns(value: Any) -> bool:
+    return _flag(value) or (type(value) is list and all(type(name) is str for name in value))
+
+
 _VALID: dict[str, Callable[[Any], bool]] = {
     "path": _text(r"[^\0]{1,4096}"),
-    "name": _text(r"part-[0-9]{5,6}\.[a-z]{1,16}"),
+    "name": _text(r"part-[0-9]{5,6}\.[a-z0-9]{1,16}"),
     "row_count": _count(MAX_SIZE),
     "schema": lambda v: type(v) is list and all(type(c) is list and list(map(type, c)) == [str, str] for c in v),
     "format": _text(r"\w{1,32}"),
@@ -78,13 +106,15 @@ _VALID: dict[str, Callable[[Any], bool]] = {
     "tagged": _flag,
     "nested": _flag,
     "serde": _flag,
+    "ordered": _columns,
+    "float32": _columns,
     "may_be_empty": _flag,
     "parts": _count(MAX_PARTS),
     "manifest_size": _count(MAX_MANIFEST_BYTES),
 }
 
 
-def check_fields(entry: Any, required: Iterable[str], what: str) -> None:
+def check_fields(entry: object, required: Iterable[str], what: str) -> None:
     """Refuse a reference, or a manifest's entry, with a field missing or out of bounds. Unknown fields pass."""
     fields = entry if type(entry) is dict else {}
     faults = [f"{name!r} is missing" for name in required if name not in fields]
@@ -93,7 +123,7 @@ def check_fields(entry: Any, required: Iterable[str], what: str) -> None:
         raise CorruptData(f"{what} is damaged: {', '.join(faults)}. Clear the producing task to write it again.")
 
 
-def check_version(version: Any, what: str) -> None:
+def check_version(version: object, what: str) -> None:
     if type(version) is not int or version < 1:
         raise CorruptData(f"{what} has no valid format version. Clear the producing task to write it again.")
     if version > VERSION:
@@ -104,7 +134,7 @@ def unknown(fact: str) -> ConfigError:
     return ConfigError(f"{fact}, which this release cannot read: upgrade refpass on this machine.")
 
 
-def validate(value: Any) -> Ref:
+def validate(value: object) -> Ref:
     if type(value) is not dict or "refpass" not in value:
         raise ConfigError(
             f"expected a reference, got a {type(value).__name__} that is not one. "
@@ -116,9 +146,9 @@ def validate(value: Any) -> Ref:
     return cast(Ref, value)
 
 
-def build(fields: Mapping[str, Any], schema: list[tuple[str, str]], budget: int = FULL_BYTES) -> Ref:
+def build(fields: Mapping[str, Any], schema: list[tuple[str, str]], budget: int = FULL_BYTES, version: int = 1) -> Ref:
     """Make a reference of at most `budget` bytes beside its path, with as much of the schema as fits."""
-    ref = {"refpass": VERSION, **{k: v for k, v in fields.items() if v is not None}, "schema": []}
+    ref = {"refpass": version, **{k: v for k, v in fields.items() if v is not None}, "schema": []}
     if _weight(ref, len(schema)) > budget:
         ref.pop("task", None)
     room = budget - _weight(ref, len(schema))

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import refpass
-from refpass.airflow import offloading
+from refpass.airflow.backend import offloading
 from tests.rig import airflow
 from tests.rig.same import assert_same
 

@@ -11,13 +11,13 @@ import pandas as pd
 import pytest
 
 import refpass
-from refpass.handoff import locating, results
+from refpass.filters.read import Read
+from refpass.handoff import results
+from refpass.handoff.annotations import ArgumentSpec
 from refpass.handoff.arguments import Receiver
-from refpass.handoff.wants import Want
+from refpass.handoff.resolver import Resolver
 from refpass.storage import names, opening, uri
-from refpass.transfer import batches, streaming
 from refpass.transfer.destination import Destination, WriteOptions
-from refpass.values.selection import Read
 from tests.rig import airflow, servers
 from tests.rig.buckets import s3_bucket
 from tests.rig.proxy import Proxy
@@ -87,12 +87,9 @@ def hand_off(number, store, prefix):
     frame, shape = FRAME + number, number % 4
     value = frame[:50].to_dict("records") if shape == 0 else frame
     destination = Destination(store, f"{prefix}/{number}/{names.saved_stem()}")
-    if shape == 1:
-        ref = streaming.write(batches.batches([frame[:100], frame[100:]], exact=True), destination, WriteOptions())
-    else:
-        ref = results.store_as_one(value, destination, WriteOptions())
+    ref = results.store_as_one(iter([frame[:100], frame[100:]]) if shape == 1 else value, destination, WriteOptions())
     read = Read(columns=["b"] if shape == 2 else None)
-    got = Receiver("", locating.locator(lambda place: store)).receive(ref, Want(read=read), logged=False)
+    got = Receiver("", Resolver(lambda location: store)).receive(ref, ArgumentSpec(read=read), logged=False)
     return got == value if shape == 0 else got.equals(frame[["b"]] if shape == 2 else frame)
 
 

@@ -83,7 +83,7 @@ def test_bytes_are_stored_verbatim_under_any_suffix(tmp_path):
     [
         ("a.csv", None, "does not write '.csv'"),
         ("a.json", "parquet", "conflicts"),
-        ("a/", "pickle", "must be 'parquet'"),
+        ("a/", "pickle", "must be one of 'parquet'"),
     ],
 )
 def test_a_format_that_cannot_be_written_is_refused(name, format, reason, tmp_path):

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import refpass
+from refpass.handoff import results
 from refpass.handoff.contracts import Contract
-from refpass.handoff.results import Publisher
 from refpass.storage.local import LocalStore
 from refpass.transfer.destination import Destination
 
@@ -20,7 +20,8 @@ GOOD, BAD = pd.DataFrame({"cents": [1, 2]}), pd.DataFrame({"cents": [1, -2]})
 def publish(tmp_path):
     def run(value, **rules):
         destination = Destination(LocalStore(), f"{tmp_path}/result")
-        return Publisher("task 't'", lambda: destination, contract=Contract(**rules)).publish(value)
+        rules = results.Rules("task 't'", contract=Contract(**rules))
+        return results.write(results.plan(value, rules), rules, destination)
 
     return run
 

@@ -14,7 +14,7 @@ def failures(report):
 def test_a_healthy_store_passes_and_is_left_empty(bucket, cli):
     report = cli("doctor", bucket.uri, "--json")
     assert {check["check"]: check["status"] for check in report["checks"]} == {
-        **dict.fromkeys(["settings", "connection", "write", "read", "list", "delete"], "ok"),
+        **dict.fromkeys(["settings", "connection", "write", "read", "list", "delete", "airflow"], "ok"),
         "backend": "note",
     }
     assert report["ok"] and not bucket.files()

@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import refpass
-from refpass.values import scalars, tagged
+from refpass.values import tagged_json
+from refpass.values.dtypes.numpy import object_array
+from refpass.values.tagged_json import codecs
 from tests.rig.same import assert_same
 
 ZONES = st.sampled_from(
@@ -55,7 +57,7 @@ NESTED = st.recursive(
 def columns(rows):
     def of(cells, dtype):
         return st.lists(cells, min_size=rows, max_size=rows).map(
-            lambda items: pd.Series(scalars.object_array(items) if dtype is object else items, dtype=dtype)
+            lambda items: pd.Series(object_array(items) if dtype is object else items, dtype=dtype)
         )
 
     native = st.sampled_from(["i1", "i8", "u8", "f2", "f4", "f8", "?", "c16", "m8[ns]", "M8[ns]"])
@@ -122,7 +124,7 @@ PAYLOADS = st.recursive(
     lambda inner: st.one_of(
         st.lists(inner, max_size=4),
         st.dictionaries(st.text(max_size=2), inner, max_size=2),
-        st.fixed_dictionaries({"$refpass": st.sampled_from([*scalars.CODECS, "os.system"]) | inner, "value": inner}),
+        st.fixed_dictionaries({"$refpass": st.sampled_from([*codecs.CODECS, "os.system"]) | inner, "value": inner}),
     ),
 )
 
@@ -131,13 +133,13 @@ PAYLOADS = st.recursive(
 @given(PAYLOADS.map(json.dumps) | st.text())
 def test_any_text_gives_the_decoder_a_value_or_a_refpass_error(text):
     with suppress(refpass.RefpassError):
-        value = tagged.loads(text)
+        value = tagged_json.loads(text)
         assert "$refpass" in text or value == json.loads(text)
 
 
 def test_stored_data_cannot_name_code_to_run():
     with pytest.raises(refpass.CorruptData):
-        tagged.loads('{"$refpass": "os.system", "value": "true"}')
+        tagged_json.loads('{"$refpass": "os.system", "value": "true"}')
 
 
 def nested(depth):

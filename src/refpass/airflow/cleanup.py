@@ -1,16 +1,29 @@
 """`refpass.cleanup()`: the last task of a DAG, which deletes what the run wrote below `base_uri`."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from refpass.airflow import compat
-from refpass.airflow.plan import operator_class
+from refpass.airflow.compat import runs, tasks
 from refpass.errors import ConfigError
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
-def cleanup(**options: Any) -> Any:
-    """Add a task that follows every task defined so far. `options` go to `@task`.
+    from refpass.airflow.task_types import OperatorOptions
+
+
+def cleanup(**options: "Unpack[OperatorOptions]") -> Any:
+    """Add a task that deletes the run's stored data. Call it last in the DAG: it follows every task defined so far.
 
     It deletes only if every other task succeeded or was skipped. As a teardown, it never decides the run's state.
+
+    Args:
+        **options: Arguments for `@task`, such as `queue` or `task_id`.
+
+    Example:
+        with DAG("orders"):
+            load(extract())
+            refpass.cleanup()
     """
     dag = options.get("dag") or compat.current_dag()
     if dag is None:
@@ -19,7 +32,7 @@ def cleanup(**options: Any) -> Any:
     last = compat.task()(**{"task_id": "refpass_cleanup", **options})(_clean_up)().as_teardown()
     for task in earlier:
         # A branch would skip it, and a setup would make it that setup's teardown. Their followers lead to it.
-        decides = compat.lineage(operator_class(task)) & {"BranchMixIn", "ShortCircuitOperator"}
+        decides = tasks.decides_what_runs(tasks.operator_class(task))
         if not task.is_setup and not (decides and task.downstream_task_ids):
             task.set_downstream(last.operator)
     return last
@@ -31,8 +44,8 @@ def _clean_up() -> None:
     from refpass.storage import names, threads, uri
     from refpass.storage.store import log
 
-    ti = compat.current_context()["ti"]
-    if unsettled := compat.count_unsettled(ti):
+    ti = compat.running_task_instance()
+    if unsettled := runs.count_unsettled(ti):
         raise compat.skip(f"The run's data is kept, since {unsettled} of its tasks failed or are not done.")
     base = settings.base()
     folder = uri.join(base.uri, *names.owner(ti.dag_id, ti.run_id, "")[:2])
@@ -40,10 +53,12 @@ def _clean_up() -> None:
     entries = store.list(folder) if uri.is_below(folder, [base.uri]) else ()
     ours = [(entry, name) for entry in entries if (name := names.recognize(entry.uri))]
     kept = {name.stem for entry, name in ours if entry.uri.endswith(names.KEEP)}
-    doomed = [
+    unneeded = [
         entry
         for entry, name in ours
         if name.stem not in kept and name.stem.startswith(uri.join(folder, name.owner.task, ""))
     ]
-    threads.each(store.delete, [entry.uri for entry in doomed], store.workers)
-    log.info("Deleted %s objects, %s bytes, below %s", f"{len(doomed):,}", f"{sum(e.size for e in doomed):,}", folder)
+    threads.each(store.delete, [entry.uri for entry in unneeded], store.workers)
+    log.info(
+        "Deleted %s objects, %s bytes, below %s", f"{len(unneeded):,}", f"{sum(e.size for e in unneeded):,}", folder
+    )

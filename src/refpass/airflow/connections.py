@@ -3,40 +3,44 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 from refpass.airflow import compat, settings
 from refpass.errors import ConfigError
+from refpass.handoff.resolver import Resolver
 from refpass.storage import opening
+from refpass.storage.policy import ANYWHERE, ReadPolicy
+from refpass.storage.schemes import Scheme
 from refpass.storage.store import Store
 from refpass.storage.uri import Location
 
-_PROVIDERS = {"s3": "amazon", "gs": "google", "abfs": "microsoft-azure"}
-_SAME_AS = {"s3a": "s3", "gcs": "gs", "abfss": "abfs", "az": "abfs"}
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
 
 
-def open_store(place: Location) -> Store:
-    if place.scheme in ("file", "memory"):
-        place = place._replace(conn_id=None)
-    elif not place.conn_id:
-        place = place._replace(conn_id=_default_connection(place))
-    connect = partial(_connect, _family(place), place.conn_id) if place.conn_id else None
-    return opening.open_store(place, timeout=opening.seconds(settings.get("timeout")), connect=connect)
+def resolver(policy: ReadPolicy = ANYWHERE) -> Resolver:
+    """A resolver that uses Airflow's connections. `settings.read_policy` makes the policy."""
+    return Resolver(open_store, policy)
 
 
-def _family(place: Location) -> str:
-    return _SAME_AS.get(place.scheme, place.scheme)
+def open_store(location: Location) -> Store:
+    if not location.scheme.needs_credentials:
+        location = location._replace(conn_id=None)
+    elif not location.conn_id:
+        location = location._replace(conn_id=_default_connection(location))
+    connect = partial(_connect, location.scheme, location.conn_id) if location.conn_id else None
+    return opening.open_store(location, timeout=opening.seconds(settings.get("timeout")), connect=connect)
 
 
-def _default_connection(place: Location) -> str | None:
+def _default_connection(location: Location) -> str | None:
     """The configured connection, unless `base_uri` shows that it is for another kind of store."""
     base = settings.base()
-    if base.scheme != "file" and _family(base) != _family(place):
+    if not base.is_local and base.scheme != location.scheme:
         return None
     return base.conn_id or settings.get("conn_id") or None
 
 
-def _connect(scheme: str, conn_id: str) -> Any:
+def _connect(scheme: Scheme, conn_id: str) -> "AbstractFileSystem":
     # The amazon provider calls asyncio.run, which fails on the thread of an async task.
     with ThreadPoolExecutor(1) as pool:
         fs = pool.submit(copy_context().run, _file_system, scheme, conn_id).result()
@@ -44,23 +48,12 @@ def _connect(scheme: str, conn_id: str) -> Any:
     return fs
 
 
-def _file_system(scheme: str, conn_id: str) -> Any:
-    try:
-        compat.get_connection(conn_id)  # without it, a provider would quietly use this machine's credentials
-    except Exception as error:
-        if not compat.is_a(error, "AirflowNotFoundException"):
-            raise
+def _file_system(scheme: Scheme, conn_id: str) -> "AbstractFileSystem":
+    if compat.get_connection(conn_id) is None:  # a provider would quietly use this machine's credentials
         raise ConfigError(
             f"the connection {conn_id!r} is unknown. Create it, or fix conn_id or the name before the URI's '@'."
-        ) from None
-    try:
-        return compat.get_fs(scheme, conn_id)
-    except ValueError as error:
-        if "No filesystem registered" not in str(error):
-            raise
-        remedy = (
-            f"pip install apache-airflow-providers-{_PROVIDERS[scheme]}" if scheme in _PROVIDERS else "remove conn_id"
         )
-        raise ConfigError(
-            f"no installed provider opens {scheme}:// with the connection {conn_id!r}: {remedy}"
-        ) from None
+    if (fs := compat.get_fs(scheme.name, conn_id)) is None:
+        remedy = f"pip install apache-airflow-providers-{scheme.provider}" if scheme.provider else "remove conn_id"
+        raise ConfigError(f"no installed provider opens {scheme.name}:// with the connection {conn_id!r}: {remedy}")
+    return fs

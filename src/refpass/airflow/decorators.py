@@ -9,53 +9,58 @@ import re
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, Literal, TypeVar, overload
+from types import FrameType
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
-from refpass.airflow import compat, operators
-from refpass.airflow.plan import ATTRIBUTE, Output, Plan
+from refpass.airflow import compat
+from refpass.airflow.compat import assets, tasks
+from refpass.airflow.dag import operators
+from refpass.airflow.dag.signatures import Function
+from refpass.airflow.dag.spec import ATTRIBUTE, Output, TaskSpec
 from refpass.errors import ConfigError, brief
 from refpass.handoff.contracts import Contract
 
-_Target = TypeVar("_Target", bound=Callable[..., Any])
-_Format = Literal["parquet", "json", "jsonl"]
-_OnEmpty = Literal["warn", "fail", "skip", "allow"]
-_OUTPUT_OPTIONS = ("format", "conn_id", "exact", "min_rows", "on_empty", "check", "chunk_rows")
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from refpass.airflow.task_types import OutputOptions, Parameters, Result, Task, TaskOptions
+
+_Target = TypeVar("_Target", bound=Function)
+_Uri = str | os.PathLike[str] | None
 _SHIPS_SOURCE = re.compile(r"\s*@(?:\w+\.)*(task\.(?:(?:branch_)?(?:virtualenv|external_python)|docker|kubernetes))\b")
 
 
 @overload
 def output(uri: _Target, /) -> _Target: ...
 @overload
-def output(
-    uri: str | os.PathLike[str] | None = None,
-    *,
-    format: _Format | None = None,
-    conn_id: str | None = None,
-    exact: bool = True,
-    min_rows: int | None = None,
-    on_empty: _OnEmpty = "warn",
-    check: Callable[[Any], Any] | None = None,
-    chunk_rows: int | None = None,
-) -> Callable[[_Target], _Target]: ...
+def output(uri: _Uri = None, **options: "Unpack[OutputOptions]") -> Callable[[_Target], _Target]: ...
 def output(
     uri: Any = None,
     *,
-    format: _Format | None = None,
+    format: Literal["parquet", "json", "jsonl"] | None = None,
     conn_id: str | None = None,
     exact: bool = True,
     min_rows: int | None = None,
-    on_empty: _OnEmpty = "warn",
-    check: Callable[[Any], Any] | None = None,
+    on_empty: Literal["warn", "fail", "skip", "allow"] = "warn",
+    check: Callable[[Any], object] | None = None,
     chunk_rows: int | None = None,
 ) -> Any:
     """Store the task's result, and send a reference through XCom.
 
-    uri: a Jinja template. With a file suffix it is one file, and else a prefix. The default is `[refpass] base_uri`.
-    format: overrides the default, which is Parquet for tables and JSON for the rest.
-    conn_id: the Airflow connection for the store.
-    exact: False writes for outside readers, with no tags and no index.
-    min_rows, on_empty, check: what the result must be, or the task fails.
-    chunk_rows: return a list of references to this many rows each, for `.expand()`.
+    Args:
+        uri: A Jinja template. With a file suffix it is one file, and else a prefix. The default is `base_uri`.
+        format: "parquet", "json" or "jsonl". The default is Parquet for tables, and JSON for the rest.
+        conn_id: The Airflow connection for the store.
+        exact: False writes a file for other tools, with no tags and no index.
+        min_rows: Fail the task if the result has fewer rows.
+        on_empty: What to do when the result has no rows: "warn", "fail", "skip" or "allow".
+        check: A function that gets the result. The task fails if it raises or returns False.
+        chunk_rows: Split the result into chunks of this many rows, for `.expand()`.
+
+    Example:
+        @refpass.output("s3://my-bucket/orders/{{ ds }}.parquet", min_rows=1)
+        @task
+        def extract() -> pd.DataFrame: ...
     """
     target, uri = (uri, None) if callable(uri) else (None, uri)
     if isinstance(uri, os.PathLike) or hasattr(uri, "protocol"):
@@ -68,41 +73,68 @@ def output(
     return decorate if target is None else decorate(target)
 
 
+_OUTPUT_OPTIONS = list(inspect.signature(output).parameters)[1:]
+
+
 @overload
 def inputs(target: _Target, /) -> _Target: ...
 @overload
 def inputs() -> Callable[[_Target], _Target]: ...
 def inputs(target: Any = None, /) -> Any:
-    """Replace each reference in the task's arguments by its data. An operator class gets a subclass that does."""
+    """Replace each reference in the task's arguments by its data, in the type that the annotation names.
+
+    Args:
+        target: A function or a task. For an operator class, the result is a subclass that resolves template fields.
+
+    Example:
+        @refpass.inputs
+        @task
+        def total(orders: pd.DataFrame) -> int: ...
+    """
     if target is None:
         return inputs
-    if hasattr(target, "__mro__") and hasattr(target, "template_fields"):
+    if tasks.is_operator_class(target):
         return operators.with_inputs(target)
     return _apply(target, inputs=True)
 
 
+@overload
+def task(uri: "Callable[Parameters, Result]", /, **options: "Unpack[TaskOptions]") -> "Task[Parameters, Result]": ...
+@overload
+def task(
+    *, python_callable: "Callable[Parameters, Result]", uri: _Uri = None, **options: "Unpack[TaskOptions]"
+) -> "Task[Parameters, Result]": ...
+@overload
+def task(
+    uri: _Uri = None, **options: "Unpack[TaskOptions]"
+) -> "Callable[[Callable[Parameters, Result]], Task[Parameters, Result]]": ...
 def task(uri: Any = None, **options: Any) -> Any:
-    """`@task`, `inputs` and `output` in one. It takes the arguments of `output` and of `@task`."""
+    """`@task`, `inputs` and `output` in one. Use it in place of Airflow's `@task`.
+
+    Args:
+        uri: Where the result is stored, as in `refpass.output`.
+        **options: The arguments of `refpass.output`, such as `min_rows`, and those of `@task`, such as `retries`.
+
+    Example:
+        @refpass.task(min_rows=1, retries=2)
+        def clean(orders: pd.DataFrame) -> pd.DataFrame:
+            return orders.dropna()
+    """
     function, uri = (uri, None) if callable(uri) else (options.pop("python_callable", None), uri)
     stored = output(uri, **{name: options.pop(name) for name in _OUTPUT_OPTIONS if name in options})
 
-    def decorate(function: Any) -> Any:
-        if _is_task(function):
+    def decorate(function: Function) -> Any:
+        if tasks.is_task_decorator(function):
             raise ConfigError(f"{function.__name__} has both @refpass.task and @task. Remove @task, which it includes.")
-        return compat.task()(**options)(
-            stored(_apply(function, inputs=True, all_keys=bool(options.get("multiple_outputs"))))
-        )
+        wrapped = stored(_apply(function, inputs=True, all_keys=bool(options.get("multiple_outputs"))))
+        return compat.task()(**options)(wrapped)
 
     return decorate if function is None else decorate(function)
 
 
-def _is_task(target: Any) -> bool:
-    return hasattr(target, "_airflow_is_task_decorator")
-
-
 def _apply(target: Any, **asked: Any) -> Any:
-    if not _is_task(target):
-        if compat.is_asset(target) or compat.is_a(target, "MultiAssetDefinition"):
+    if not tasks.is_task_decorator(target):
+        if assets.is_asset_definition(target):
             raise ConfigError("refpass' decorators go below @asset. Move them there.")
         if not callable(target) or inspect.isclass(target):
             raise ConfigError(f"refpass decorates a function or a task, not {brief(target)}.")
@@ -118,45 +150,49 @@ def _apply(target: Any, **asked: Any) -> Any:
         return _wrap(target, asked)
     from attr import evolve
 
-    if operators.runs_in_subprocess(target.operator_class):
-        plan = _merge(getattr(target.operator_class, ATTRIBUTE, None), target.function, asked)
-        changes = {"operator_class": operators.around_subprocess(target.operator_class, plan)}
+    if tasks.runs_on_another_machine(target.operator_class):
+        raise operators.runs_elsewhere(tasks.label(target.operator_class))
+    if tasks.runs_in_subprocess(target.operator_class):
+        spec = _merge(getattr(target.operator_class, ATTRIBUTE, None), target.function, asked)
+        changes = {"operator_class": operators.around_subprocess(target.operator_class, spec)}
     else:
         changes = {"function": _wrap(target.function, asked)}
     # Airflow gives up on an annotation that it cannot evaluate.
-    splits = target.multiple_outputs or (_returns_mapping(target.function) and not target._infer_multiple_outputs())
+    splits = target.multiple_outputs or (
+        _returns_mapping(target.function) and not tasks.infers_multiple_outputs(target)
+    )
     return evolve(target, multiple_outputs=splits, **changes)
 
 
-def _merge(plan: Plan | None, function: Any, asked: dict[str, Any]) -> Plan:
-    if plan and plan.output and "output" in asked:
+def _merge(spec: TaskSpec | None, function: Function, asked: dict[str, Any]) -> TaskSpec:
+    if spec and spec.output and "output" in asked:
         raise ConfigError(f"{function.__name__} has `output` twice, perhaps once from @refpass.task. Keep one.")
-    return replace(plan or Plan(function, _defining_names(function)), **asked)
+    return replace(spec or TaskSpec(function, _defining_names(function)), **asked)
 
 
-def _wrap(function: Any, asked: dict[str, Any]) -> Any:
+def _wrap(function: Function, asked: dict[str, Any]) -> Any:
     """Stacked decorators become one wrapper, so that their order does not matter."""
-    below: Plan | None = getattr(function, ATTRIBUTE, None)
-    plan = _merge(below if below and function.__wrapped__ is below.function else None, function, asked)
+    below: TaskSpec | None = getattr(function, ATTRIBUTE, None)
+    spec = _merge(below if below and vars(function).get("__wrapped__") is below.function else None, function, asked)
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        from refpass.airflow import running
+        from refpass.airflow.runtime import task_call
 
-        return running.call(plan, wrapper, args, kwargs)
+        return task_call.call(spec, wrapper, args, kwargs)
 
     def generate(*args: Any, **kwargs: Any) -> Any:
         return (yield from call(*args, **kwargs))
 
     # Without `output`, what a generator yields is for Airflow's runner, which looks for a generator function.
-    wrapper = generate if plan.output is None and inspect.isgeneratorfunction(plan.function) else call
-    functools.update_wrapper(wrapper, plan.function)
-    setattr(wrapper, ATTRIBUTE, plan)
+    wrapper = generate if spec.output is None and inspect.isgeneratorfunction(spec.function) else call
+    functools.update_wrapper(wrapper, spec.function)
+    setattr(wrapper, ATTRIBUTE, spec)
     if isinstance(wrapper.__annotations__.get("return"), str):  # Airflow would evaluate the text in our module
-        wrapper.__annotations__ = wrapper.__annotations__ | {"return": dict if _returns_mapping(plan.function) else Any}
+        wrapper.__annotations__ = wrapper.__annotations__ | {"return": dict if _returns_mapping(spec.function) else Any}
     return wrapper
 
 
-def _returns_mapping(function: Any) -> bool:
+def _returns_mapping(function: Function) -> bool:
     """From the text of a postponed return annotation, of which only the outermost name must be known."""
     function = inspect.unwrap(function)
     text = getattr(function, "__annotations__", {}).get("return")
@@ -173,16 +209,16 @@ def _returns_mapping(function: Any) -> bool:
     return isinstance(found, type) and issubclass(found, Mapping)
 
 
-def _defining_names(function: Any) -> dict[str, Any]:
+def _defining_names(function: Function) -> dict[str, Any]:
     if not any(isinstance(hint, str) for hint in getattr(function, "__annotations__", {}).values()):
         return {}
-    frame: Any = sys._getframe()
-    while frame.f_globals.get("__name__", "").startswith("refpass."):
+    frame: FrameType = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("refpass."):
         frame = frame.f_back
     return {} if frame.f_locals is frame.f_globals else dict(frame.f_locals)
 
 
-def _refuse_below_shipped_source(function: Any) -> None:
+def _refuse_below_shipped_source(function: Function) -> None:
     """Such a task would send our decorator's line along with the function, to a place that lacks refpass."""
     code = getattr(inspect.unwrap(function), "__code__", None)
     lines = linecache.getlines(code.co_filename)[code.co_firstlineno - 1 :] if code else []
@@ -191,7 +227,5 @@ def _refuse_below_shipped_source(function: Any) -> None:
             return
         if match := _SHIPS_SOURCE.match(line):
             if "python" in match[1] or "virtualenv" in match[1]:
-                raise ConfigError(
-                    f"refpass' decorators on {function.__name__} must stand above @{match[1]}. Move them."
-                )
+                raise ConfigError(f"refpass' decorators on {function.__name__} must go above @{match[1]}. Move them.")
             raise operators.runs_elsewhere(f"@{match[1]}")

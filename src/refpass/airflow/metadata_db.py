@@ -2,6 +2,7 @@
 
 import json
 import os
+import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,9 +13,10 @@ import sqlalchemy as sa
 
 from refpass.airflow import compat
 from refpass.errors import ConfigError, StorageError
-from refpass.reference import is_ref
+from refpass.formats.checksums import Buffer
+from refpass.reference import Ref, is_ref
 from refpass.storage.uri import redact
-from refpass.values import survey
+from refpass.values import walk
 
 TIME_LIMIT = 300.0
 _FROM = "SELECT dag_id, run_id, task_id, map_index, x.{key} AS xcom_key, value FROM {table} x"
@@ -33,11 +35,11 @@ class XComRow(NamedTuple):
     task_id: str
     map_index: int
     key: str
-    refs: list[Any]
+    refs: list[Ref]
 
 
 class Database:
-    def __init__(self, connection: Any) -> None:
+    def __init__(self, connection: sa.engine.Connection) -> None:
         self._connection, self._inspector = connection, sa.inspect(connection)
         self.dialect = connection.dialect.name.replace("mariadb", "mysql")
         self.tables = set(self._inspector.get_table_names())
@@ -49,7 +51,7 @@ class Database:
         selects = [(_FROM_V2 if name == "xcom_v2" else _FROM).format(key=key, table=name) for name in self._xcom_tables]
         self.xcoms = f"({' UNION ALL '.join(selects)}) xcoms"
 
-    def rows(self, sql: str, **parameters: Any) -> Iterator[Any]:
+    def rows(self, sql: str, **parameters: object) -> Iterator[Any]:
         yield from self._connection.execution_options(stream_results=True).execute(sa.text(sql), parameters)
 
     def text(self, column: str = "value", table: str | None = None) -> str:
@@ -74,7 +76,7 @@ class Database:
         columns = self._inspector.get_columns(table or self._xcom_tables[0])
         return any(each["name"] == column and str(each["type"]).endswith(("BLOB", "BYTEA")) for each in columns)
 
-    def xcom_rows(self, **wanted: Any) -> Iterator[XComRow]:
+    def xcom_rows(self, **wanted: str | int | None) -> Iterator[XComRow]:
         """The XComs with references in them, of the dag_id, run_id, task_id or map_index that are given."""
         given = {name: value for name, value in wanted.items() if value is not None}
         tests = "".join(f" AND {name} = :{name}" for name in given)
@@ -91,17 +93,17 @@ class Database:
         ]
 
 
-def refs_in(text: Any) -> list[Any]:
+def refs_in(text: str | Buffer) -> list[Ref]:
     """The references in a JSON column. Some rows hold JSON inside a JSON string, and 2.x may hold a pickle."""
     try:
         value = json.loads(as_text(text))
         value = json.loads(value) if type(value) is str else value
     except (ValueError, RecursionError):
         return []
-    return [each for level in survey.levels(value, distinct=True) for each in level.only(dict) if is_ref(each)]
+    return [each for level in walk.levels(value, strict=False) for each in level.only(dict) if is_ref(each)]
 
 
-def as_text(fetched: Any) -> str:
+def as_text(fetched: str | Buffer) -> str:
     return fetched if isinstance(fetched, str) else bytes(fetched).decode(errors="replace")
 
 
@@ -128,7 +130,7 @@ def connect(url: str | None = None, seconds: float = TIME_LIMIT) -> Iterator[Dat
             engine.dispose()
 
 
-def _parse(url: str) -> Any:
+def _parse(url: str) -> sa.engine.URL:
     try:
         parsed = sa.engine.make_url(url.replace("postgres://", "postgresql://", 1))
     except (sa.exc.ArgumentError, ValueError):
@@ -140,12 +142,12 @@ def _parse(url: str) -> Any:
     return parsed
 
 
-def _engine(url: Any, seconds: float) -> Any:
+def _engine(url: sa.engine.URL, seconds: float) -> sa.engine.Engine:
     backend = url.get_backend_name()
     if backend == "sqlite":
-        if not os.path.isfile(url.database or ""):
-            raise ConfigError(f"there is no database at {url.database}. Check --db, or AIRFLOW_HOME.")
-        return sa.create_engine("sqlite://", creator=lambda: _open_sqlite(url.database, seconds))
+        if not os.path.isfile(path := url.database or ""):
+            raise ConfigError(f"there is no database at {path}. Check --db, or AIRFLOW_HOME.")
+        return sa.create_engine("sqlite://", creator=lambda: _open_sqlite(path, seconds))
     try:
         return sa.create_engine(url, connect_args={"connect_timeout": max(2, min(30, int(seconds)))})
     except ImportError as error:
@@ -155,9 +157,7 @@ def _engine(url: Any, seconds: float) -> Any:
         ) from None
 
 
-def _open_sqlite(path: str, seconds: float) -> Any:
-    import sqlite3
-
+def _open_sqlite(path: str, seconds: float) -> sqlite3.Connection:
     connection = sqlite3.connect(f"file:{quote(path)}?mode=ro", uri=True, timeout=min(30, seconds))
     connection.text_factory = lambda data: data.decode(errors="replace")
     deadline = time.monotonic() + seconds
@@ -165,7 +165,7 @@ def _open_sqlite(path: str, seconds: float) -> Any:
     return connection
 
 
-def _restrict(connection: Any, seconds: float) -> None:
+def _restrict(connection: sa.engine.Connection, seconds: float) -> None:
     milliseconds = max(1, int(seconds * 1000))
     if connection.dialect.name == "postgresql":
         connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
@@ -173,7 +173,7 @@ def _restrict(connection: Any, seconds: float) -> None:
     elif connection.dialect.name != "sqlite":
         limit = (
             f"max_statement_time = {seconds:f}"
-            if connection.dialect.is_mariadb
+            if getattr(connection.dialect, "is_mariadb", False)
             else f"max_execution_time = {milliseconds}"
         )
         connection.exec_driver_sql(f"SET SESSION {limit}")

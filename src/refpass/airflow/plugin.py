@@ -2,8 +2,6 @@
 
 from typing import Any, ClassVar
 
-from airflow.plugins_manager import AirflowPlugin
-
 from refpass.airflow import compat, settings
 
 
@@ -13,7 +11,7 @@ class _App:
     _built: Any = None
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        from refpass.airflow import page
+        from refpass.airflow.ui import page
 
         self._built = self._built or page.build_app()
         await self._built(scope, receive, send)
@@ -28,7 +26,7 @@ _VIEW = {
 _SHOWN = compat.has_external_views() and settings.data_page()
 
 
-class RefpassPlugin(AirflowPlugin):  # type: ignore[misc]
+class RefpassPlugin(compat.plugin_class()):  # type: ignore[misc]
     name = "refpass"
     fastapi_apps: ClassVar[list[Any]] = [{"name": "refpass", "app": _App(), "url_prefix": "/refpass"}] if _SHOWN else []
     external_views: ClassVar[list[Any]] = [_VIEW] if _SHOWN else []

@@ -8,6 +8,7 @@ from refpass.airflow import compat
 from refpass.airflow.provider import OPTIONS
 from refpass.errors import ConfigError, about, brief
 from refpass.storage import uri
+from refpass.storage.policy import ReadPolicy
 from refpass.storage.uri import Location
 
 _LOCAL_EXECUTORS = ("LocalExecutor", "SequentialExecutor", "DebugExecutor")
@@ -39,25 +40,17 @@ def base_for_writing(task_executor: str | None = None) -> Location:
     """The default folder is on one machine's disk, where another worker would not find it."""
     if not get("base_uri") and (executor := remote_executor(task_executor)):
         raise ConfigError(
-            f"[refpass] base_uri is not set, and {executor} runs tasks on several machines. Set it to a place "
+            f"[refpass] base_uri is not set, and {executor} runs tasks on several machines. Set it to a location "
             "that all workers reach, such as AIRFLOW__REFPASS__BASE_URI=s3://bucket/refpass."
         )
     return base()
 
 
-def allowed() -> list[str]:
+def read_policy(*, trusted_only: bool = False, outside_input: str = "") -> ReadPolicy:
+    """An empty `allowed_uris` allows any location, except with `trusted_only` and for references from outside."""
     with about("[refpass] allowed_uris"):
-        return [uri.parse(entry).uri for entry in _listed(get("allowed_uris"))]
-
-
-def permit(place: Location, *, outside: bool = False) -> None:
-    """Refuse a place that may not be read. For outside input, an empty `allowed_uris` does not mean any."""
-    prefixes = allowed()
-    if (prefixes or outside) and not uri.is_below(place.uri, [*prefixes, base().uri]):
-        raise ConfigError(
-            f"{place.uri} is not below [refpass] base_uri or allowed_uris, so it is not read. "
-            "If that place is trusted, add it to allowed_uris."
-        )
+        allowed = [uri.parse(entry).uri for entry in _listed(get("allowed_uris"))]
+    return ReadPolicy([*allowed, base().uri], trusted_only or bool(allowed), outside_input)
 
 
 def threshold() -> int:

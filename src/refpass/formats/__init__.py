@@ -1,86 +1,65 @@
-"""Values to bytes and back. A new format is one module with these functions, and its lines in the tables here.
+"""The file formats: one module for each, and the registry that finds them by name or by suffix."""
 
-write(value, sink, *, exact) -> WriteStats
-read(source, kind, selection, *, batched) -> Iterator[value]
-head(source, rows) -> Head
-"""
-
-from collections.abc import Hashable
-from dataclasses import dataclass, field
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING
 
 from refpass.errors import ConfigError, brief
 from refpass.reference import unknown
-from refpass.values.selection import EVERYTHING, Read, check_labels
+from refpass.values import kinds
 
-EXTENSIONS = {"parquet": ".parquet", "json": ".json", "jsonl": ".jsonl", "bytes": ".bin"}
-BY_SUFFIX = {".parquet": "parquet", ".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl"}
+if TYPE_CHECKING:
+    from refpass.formats.protocol import Format
 
-
-class WriteStats(NamedTuple):
-    """What a writer found out about the value."""
-
-    rows: int
-    schema: list[tuple[str, str]]
-    tagged: bool = False
-
-    def plus(self, later: "WriteStats") -> "WriteStats":
-        """The facts of two pieces together. A column has the first type that is not null."""
-        columns = dict(self.schema)
-        columns |= {name: text for name, text in later.schema if columns.get(name, "null") == "null"}
-        return WriteStats(self.rows + later.rows, list(columns.items()), self.tagged or later.tagged)
+PARQUET, JSON, JSON_LINES, BYTES = "parquet", "json", "jsonl", "bytes"
+# refpass ends its own names in the first suffix. These are known without loading a format, so a DAG parses quickly.
+_SUFFIXES = {PARQUET: (".parquet",), JSON: (".json",), JSON_LINES: (".jsonl", ".ndjson"), BYTES: (".bin",)}
+_LOADED: "dict[str, Format]" = {}
 
 
-class Head(NamedTuple):
-    """The first rows of a file, for people. Only Parquet can verify a piece of a large file."""
-
-    rows: list[Any]
-    verified: bool
+def register(format: "Format", *suffixes: str) -> None:
+    _SUFFIXES[format.name], _LOADED[format.name] = suffixes, format
 
 
-@dataclass
-class Selection:
-    """What a consumer asks for, and the columns met so far. Where pieces may differ, only the last one settles that."""
-
-    read: Read = EVERYTHING
-    pieces_differ: bool = False
-    _met: dict[Hashable, None] = field(default_factory=dict)
-
-    def meet(self, labels: Any) -> None:
-        self._met.update(dict.fromkeys(labels))
-        if not self.pieces_differ:
-            self.check()
-
-    def check(self) -> None:
-        if self._met:
-            check_labels(self.read, list(self._met))
+def names() -> list[str]:
+    return list(_SUFFIXES)
 
 
-def module(name: str) -> Any:
-    if name not in EXTENSIONS:
+def named(name: str) -> "Format":
+    if name not in _SUFFIXES:
         raise unknown(f"the value has the format {brief(name)}")
-    return import_module(f"refpass.formats.{name}")
+    if name not in _LOADED:
+        _LOADED[name] = import_module(f"{__name__}.{name}").FORMAT
+    return _LOADED[name]
 
 
-def agree(format: str | None, suffix: str) -> str | None:
-    """The format that the user chose, by name or by the suffix of an exact place."""
-    if format is not None and format not in BY_SUFFIX.values():
-        raise ConfigError(f"format must be 'parquet', 'json' or 'jsonl', not {brief(format)}.")
-    if format and suffix and BY_SUFFIX.get(suffix) != format:
-        raise ConfigError(f"format={format!r} conflicts with the suffix {suffix!r}. Remove one, or make them agree.")
-    return format or BY_SUFFIX.get(suffix)
+def extension(name: str) -> str:
+    return _SUFFIXES[name][0]
 
 
-def choose(kind: str, format: str | None, suffix: str) -> str:
-    from refpass.values import kinds  # not needed to parse a DAG
+def by_suffix() -> dict[str, str]:
+    """The formats that a user can choose. Bytes are stored as they are, under any suffix."""
+    return {suffix: name for name, suffixes in _SUFFIXES.items() if name != BYTES for suffix in suffixes}
 
-    chosen = agree(format, suffix)
-    if kind == "bytes" and not format:
-        return "bytes"
+
+def chosen_by_user(name: str | None, suffix: str) -> str | None:
+    """The format that the user chose, by its name or by the suffix of a fixed file path."""
+    choices = by_suffix()
+    if name is not None and name not in choices.values():
+        raise ConfigError(
+            f"format must be one of {', '.join(map(repr, dict.fromkeys(choices.values())))}, not {brief(name)}."
+        )
+    if name and suffix and choices.get(suffix) != name:
+        raise ConfigError(f"format={name!r} conflicts with the suffix {suffix!r}. Remove one, or make them agree.")
+    return name or choices.get(suffix)
+
+
+def choose(stored_type: str, name: str | None, suffix: str, *, streamed: bool = False) -> "Format":
+    chosen = chosen_by_user(name, suffix)
+    if stored_type == "bytes" and not name:
+        return named(BYTES)
     if suffix and not chosen:
         raise ConfigError(
-            f"refpass does not write {suffix!r} files. Use {', '.join(BY_SUFFIX)}, end a prefix with '/', "
+            f"refpass does not write {suffix!r} files. Use {', '.join(by_suffix())}, end a prefix with '/', "
             "or return the file's content as bytes."
         )
-    return chosen or ("parquet" if kind in kinds.TABLES else "json")
+    return named(chosen or (PARQUET if kinds.is_table_name(stored_type) else JSON_LINES if streamed else JSON))

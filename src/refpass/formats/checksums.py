@@ -10,12 +10,13 @@ from xxhash import xxh3_64, xxh3_64_digest, xxh3_64_hexdigest
 
 from refpass.errors import RefpassError
 
+Buffer = bytes | bytearray | memoryview
 BLOCK = 16 * 1024
 _DIGEST = 8
 _BEGINNING = 256 * 1024
 
 
-def checksum(data: Any) -> str:
+def checksum(data: Buffer) -> str:
     return f"xxh3:{xxh3_64_hexdigest(data)}"
 
 
@@ -24,19 +25,23 @@ class Source(Protocol):
 
     entry: Mapping[str, Any]
 
-    def whole(self) -> Any:
+    def whole(self) -> Buffer:
         """All bytes, verified."""
 
     def spooled(self) -> AbstractContextManager[IO[bytes]]:
         """All bytes, verified, without holding them in memory."""
 
-    def unverified(self, start: int, stop: int) -> bytes: ...
+    def unverified(self, start: int, stop: int) -> bytes:
+        """These bytes as the store has them. The caller must verify them, or say that it did not."""
 
-    def mismatch(self) -> RefpassError: ...
+    def mismatch(self) -> RefpassError:
+        """The error for bytes that fail a checksum."""
 
-    def check_size(self) -> None: ...
+    def check_size(self) -> None:
+        """Raise CorruptData unless the file has the size that its entry says."""
 
-    def check_rows(self, found: int) -> None: ...
+    def check_rows(self, found: int) -> None:
+        """Raise CorruptData unless the entry says this many rows."""
 
 
 def beginning(source: Source) -> tuple[bytes, bool]:
@@ -50,7 +55,7 @@ def beginning(source: Source) -> tuple[bytes, bool]:
 class Sink(io.RawIOBase):
     """Passes bytes on to a store and measures them on the way."""
 
-    def __init__(self, write: Callable[[Any], Any]) -> None:
+    def __init__(self, write: Callable[[Buffer], object]) -> None:
         self._write, self._whole, self._size = write, xxh3_64(), 0
         self._blocks: bytearray | None = None
         self._open_block = xxh3_64()
@@ -96,8 +101,9 @@ class Sink(io.RawIOBase):
             self._write(piece)
         self._whole, self._size, self._tail = draft._whole, draft._size, draft._tail
 
-    def entry(self) -> dict[str, Any]:
-        entry = {"size": self._size, "checksum": f"xxh3:{self._whole.hexdigest()}"}
+    def entry(self) -> dict[str, object]:
+        """The fields that describe the finished file."""
+        entry: dict[str, object] = {"size": self._size, "checksum": f"xxh3:{self._whole.hexdigest()}"}
         return entry | ({"footer": f"{self._tail[0]}:{self._tail[1].hexdigest()}"} if self._tail else {})
 
 

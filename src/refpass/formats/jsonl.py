@@ -1,57 +1,57 @@
-"""JSON Lines: one item of a list, or one row of a table, to a line."""
+"""JSON Lines: one item of a list, or one row of a table, on each line."""
 
 from collections.abc import Iterator
 from typing import Any
 
-import msgspec
-
-from refpass.errors import LossyValue
-from refpass.formats import Head, Selection, WriteStats, json
+from refpass.filters.selection import Selection
+from refpass.formats import json_rows
 from refpass.formats.checksums import Sink, Source, beginning
-from refpass.values import kinds, tagged
+from refpass.formats.protocol import Batch, Format, Head, WriteStats
 
 BATCH_BYTES = 4 * 2**20
-_dump = msgspec.json.Encoder().encode_lines
 
 
-def write(value: Any, sink: Sink, *, exact: bool) -> WriteStats:
-    data, stats = serialize(value, exact=exact)
-    sink.write(data)
-    return stats
+class JsonLines(Format):
+    name = "jsonl"
 
+    def write(self, value: Any, sink: Sink, *, exact: bool) -> WriteStats:
+        return self.write_batch(json_rows.to_lines(value, exact=exact), sink, exact=exact)
 
-def serialize(value: Any, *, exact: bool) -> tuple[bytes, WriteStats]:
-    kind = kinds.kind_of(value)
-    if kind not in kinds.TABLES and type(value) is not list:
-        raise LossyValue(f"JSON Lines holds a list or a table, not a {kind}. Use format='json'.")
-    data, stats = json.serialize(value, _dump, exact=exact)
-    if exact and not stats.tagged and f'"{tagged.TAG}"'.encode() in data:
-        # These lines may share a file with tagged ones, so what only looks like a tag is escaped.
-        return _dump(tagged.Encoder().encode(parse(data, has_tags=False))), stats._replace(tagged=True)
-    return data, stats
+    def read(self, source: Source, stored_type: str) -> Any:
+        return self.fetch(source, stored_type, Selection())
 
+    def write_batch(self, batch: Batch, sink: Sink, *, exact: bool) -> WriteStats:
+        lines = json_rows.batch_to_lines(batch, exact=exact)
+        sink.write(lines.data)
+        return lines.stats
 
-def parse(data: Any, *, has_tags: bool) -> list[Any]:
-    items: list[Any] = json.parse(data, msgspec.json.Decoder().decode_lines, has_tags=has_tags)
-    return items
+    def write_stream(self, batches: Iterator[Batch], sink: Sink, *, exact: bool) -> WriteStats:
+        total = WriteStats(0, [])
+        for lines in json_rows.stream_to_lines(batches, exact=exact):
+            total = total.plus(self.write_batch(lines, sink, exact=exact))
+        return total
 
-
-def read(source: Source, kind: str, selection: Selection, *, batched: bool) -> Iterator[Any]:
-    has_tags = source.entry.get("tagged", False)
-    if not batched or source.entry["size"] <= BATCH_BYTES:
-        items = parse(source.whole(), has_tags=has_tags)
+    def fetch(self, source: Source, stored_type: str, selection: Selection) -> Any:
+        items = json_rows.parse_lines(source.whole(), has_tags=source.entry.get("tagged", False))
         source.check_rows(len(items))
-        yield json.finish(items, source, kind, selection)
-        return
-    selection.pieces_differ = True
-    with source.spooled() as file:
-        source.check_rows(sum(1 for _ in file))
-        file.seek(0)
-        while lines := file.readlines(BATCH_BYTES):
-            yield json.finish(parse(b"".join(lines), has_tags=has_tags), source, kind, selection)
+        return json_rows.restore(items, source, stored_type, selection)
+
+    def read_batches(self, source: Source, stored_type: str, selection: Selection) -> Iterator[Any]:
+        if source.entry["size"] <= BATCH_BYTES:
+            yield self.fetch(source, stored_type, selection)
+            return
+        selection.pieces_differ = True
+        with source.spooled() as file:
+            source.check_rows(sum(1 for _ in file))
+            file.seek(0)
+            while lines := file.readlines(BATCH_BYTES):
+                items = json_rows.parse_lines(b"".join(lines), has_tags=source.entry.get("tagged", False))
+                yield json_rows.restore(items, source, stored_type, selection)
+
+    def head(self, source: Source, stored_type: str, rows: int) -> Head:
+        data, is_whole = beginning(source)
+        lines = data.split(b"\n", rows)[:-1]
+        return Head(json_rows.untagged(json_rows.parse_lines(b"\n".join(lines), has_tags=False), source), is_whole)
 
 
-def head(source: Source, rows: int) -> Head:
-    data, whole = beginning(source)
-    lines = data.split(b"\n", rows)[:-1]
-    return Head(json.for_people(parse(b"\n".join(lines), has_tags=False), source), whole)
+FORMAT = JsonLines()

@@ -1,177 +1,228 @@
 """An argument with its references replaced by their data, in the type that its annotation asks for."""
 
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Hashable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple, TypeVar
 
 from refpass.errors import EmptyData, about
-from refpass.handoff import contracts, shaping, wants
-from refpass.handoff.fitting import fit, has_rows, join, select, split
+from refpass.filters.read import EVERYTHING, Read
+from refpass.filters.scan import select_in_memory
+from refpass.filters.selection import Selection
+from refpass.handoff import contracts, convert, placeholders
+from refpass.handoff.annotations import AS_STORED, ArgumentSpec, Shape
+from refpass.handoff.resolver import Resolver
 from refpass.handoff.results import summary
-from refpass.handoff.wants import Want
 from refpass.reference import Ref, is_ref
 from refpass.storage import threads
 from refpass.storage.store import log, usable_cpus
 from refpass.transfer.batches import put_back
 from refpass.transfer.reading import StoredValue
-from refpass.values import kinds, survey
-from refpass.values.selection import EVERYTHING
+from refpass.values import models, tables, walk
 
 _MAX_WORKERS = 16
+_Result = TypeVar("_Result")
 
 
 class FanIn(list[Any]):
     """The results of a mapped task's instances, in map order."""
 
 
-@dataclass
+class _Rows(NamedTuple):
+    """The selected rows of one result."""
+
+    pieces: list[Any]
+    labels: list[Hashable]  # its columns, which records that are left after a filter may not all have
+
+
 class Receiver:
-    """Resolves one argument. `locate` validates a reference and opens its place."""
+    """Resolves one argument. A value is one result, stored or in memory, or a container of several."""
 
-    subject: str
-    locate: Callable[[Any], StoredValue]
-    _read: list[Ref] = field(default_factory=list)
+    def __init__(self, subject: str, resolver: Resolver) -> None:
+        self._subject, self._resolver = subject, resolver
+        self._refs_read: list[Ref] = []
 
-    def receive(self, value: Any, want: Want, *, logged: bool = True) -> Any:
+    def receive(self, value: Any, spec: ArgumentSpec, *, logged: bool = True) -> Any:
         started = time.monotonic()
-        with about(self.subject):
-            _hold_present(value, want)
-            data = self._resolve(value, want)
-            streamed = isinstance(data, Iterator) and data is not value
-            if streamed:
-                data = self._started(data, want)
-            elif want.shape != wants.REF and data is not None:
-                self._hold_rows(kinds.count_rows(data), want, counts=bool(self._read) or isinstance(value, FanIn))
-        if self._read and logged:
-            log.info("%s %s: %s", "Streaming" if streamed else "Read", self.subject, summary(self._read, started))
+        with about(self._subject):
+            _refuse_none(value, spec)
+            data = self._resolve(value, spec)
+            is_streamed = isinstance(data, Iterator) and data is not value
+            if is_streamed:
+                data = self._start(data, spec)
+            elif not spec.is_reference and data is not None:
+                is_result = bool(self._refs_read) or isinstance(value, FanIn)
+                self._enforce_rows(tables.count_rows(data), spec, may_warn=is_result)
+        if self._refs_read and logged:
+            verb = "Streaming" if is_streamed else "Read"
+            log.info("%s %s: %s", verb, self._subject, summary(self._refs_read, started))
         return data
 
-    def _hold_rows(self, rows: int, want: Want, *, counts: bool) -> None:
-        allowed = bool(self._read) and all(ref.get("may_be_empty") for ref in self._read)
-        contracts.hold_received(rows, want.read.min_rows, self.subject, quiet=allowed or not counts)
-
-    def _open(self, ref: Any) -> StoredValue:
-        stored = self.locate(ref)
-        self._read.append(stored.ref)
-        return stored
-
-    def _resolve(self, value: Any, want: Want) -> Any:
+    def _resolve(self, value: Any, spec: ArgumentSpec) -> Any:
+        if value is None:
+            return None
         if isinstance(value, FanIn):
-            return self._gather([item for item in value if item is not None], want.fitting("list"))
+            value = FanIn(result for result in value if result is not None)
+        spec = spec.for_type(_type_of(value))
+        if spec.is_reference:
+            return list(value) if isinstance(value, FanIn) else value
+        if is_ref(value) and value.get("nested"):
+            return self._resolve(self._open(value).whole(), spec)
+        by_shape = {Shape.TABLE: self._as_table, Shape.LIST: self._as_list, Shape.ITERATOR: self._as_iterator}
+        return by_shape.get(spec.shape, self._as_stored)(value, spec)
+
+    def _as_stored(self, value: Any, spec: ArgumentSpec) -> Any:
+        """The type that the producer returned, with any models that the annotation names built again."""
+        if isinstance(value, FanIn):
+            return self._each(value, lambda _, result: self._member(result, AS_STORED.with_read(spec.read)))
         if is_ref(value):
-            want = want.fitting(str(value.get("type")))
-            return value if want.shape == wants.REF else self._deliver(self._open(value), want)
-        want = want.fitting(kinds.kind_of(value))
-        if not _has_refs(value):
-            return fit(select(value, want), want)
-        if type(value) is not dict and want.shape in (wants.TABLE, wants.LIST, wants.ITERATOR):
-            gathered = self._gather(list(value), want)
-            return (
-                tuple(gathered)
-                if type(value) is tuple and want.shape == wants.LIST and want.origin is not list
-                else gathered
-            )
-        keys = list(value) if type(value) is dict else range(len(value))
-        found = self._each([(value[key], want.member(key)) for key in keys])
-        return fit(dict(zip(keys, found, strict=True)) if type(value) is dict else type(value)(found), want)
+            data = self._open(value).whole(spec.read)
+        elif _has_refs(value):
+            data = walk.with_members(value, self._each(value, lambda key, each: self._member(each, spec.member(key))))
+        else:
+            (data,) = self._rows(value, spec.read).pieces
+        return models.rebuild(data, spec.hint)
 
-    def _each(self, members: list[tuple[Any, Want]]) -> list[Any]:
-        """Resolve these values, fetching concurrently."""
-        remote = [n for n, (member, want) in enumerate(members) if is_ref(member) and want.shape != wants.REF]
-        for n in remote:  # on this thread, where Airflow can be asked for a connection
-            self.locate(members[n][0])
-        fetched = threads.each(lambda n: self._resolve(*members[n]), remote, min(4 * usable_cpus(), _MAX_WORKERS))
-        done = dict(zip(remote, fetched, strict=True))
-        return [done[n] if n in done else self._member(*member) for n, member in enumerate(members)]
+    def _as_table(self, value: Any, spec: ArgumentSpec) -> Any:
+        if not _is_several(value):
+            rows = self._rows(value, spec.read)
+            return convert.to_table(rows.pieces, spec, rows.labels)
+        for result in value:
+            _refuse_none(result, spec)
+        results = [result for result in _flattened(value) if result is not None]
+        found = self._each(results, lambda _, result: self._rows(_as_rows(result), spec.read))
+        # A dict is one row.
+        pieces = [[piece] if isinstance(piece, dict) else piece for rows in found for piece in rows.pieces]
+        labels = dict.fromkeys(chain(spec.read.columns or (), *(rows.labels for rows in found)))
+        return convert.to_table(pieces, spec, list(labels))
 
-    def _member(self, value: Any, want: Want) -> Any:
-        """Read options are for the tables in a container, not for the scalars beside them."""
-        if want.shape == wants.TABLE:
-            _hold_present(value, want)
-        return self._resolve(value, want if _has_rows(value) or _has_refs(value) else want._replace(read=EVERYTHING))
+    def _as_list(self, value: Any, spec: ArgumentSpec) -> Any:
+        item = spec.member()
+        if _is_several(value):
+            found = self._list_of_several(list(value), spec)
+            return tuple(found) if type(value) is tuple and spec.origin is not list else found
+        if _has_rows(value) and item.is_table:
+            pieces, labels = self._rows(value, item.read)
+            if type(pieces[0]) is not list:
+                return [convert.to_table([piece], item) for piece in pieces]
+            if all(map(tables.has_rows, chain(*pieces))):  # each item is a table already, or a list of records
+                return [convert.to_table([each], item) for each in chain(*pieces)]
+            return [convert.to_table(pieces, item, labels)]
+        if _has_rows(value):
+            lists = [convert.to_list(piece, item) for piece in self._rows(value, spec.read).pieces]
+            return models.rebuild(lists[0] if len(lists) == 1 else list(chain(*lists)), spec.hint)
+        data = self._as_stored(value, spec)
+        return list(data) if spec.origin is list and isinstance(data, tuple | set | frozenset) else data
 
-    def _deliver(self, stored: StoredValue, want: Want) -> Any:
-        if stored.ref.get("nested"):
-            return self._resolve(stored.whole(), want)
-        if want.shape == wants.ITERATOR:
-            return self._items([stored], want.member(), whole_results=False)
-        if want.shape == wants.LIST and want.member().shape == wants.TABLE:
-            item = want.member()
-            if stored.ref["type"] in kinds.TABLES:
-                return [fit(piece, item) for piece in stored.pieces(item.read)]
-        if want.shape == wants.TABLE and ("parts" in stored.ref or stored.ref["type"] == kinds.RECORDS):
-            return join(stored.pieces(want.read), want, [name for name, _ in stored.ref.get("schema", ())])
-        if want.shape == wants.LIST and "parts" in stored.ref and want.member().shape != wants.TABLE:
-            return kinds.join([fit(piece, want) for piece in stored.pieces(want.read)], kinds.RECORDS)
-        return fit(stored.whole(want.read), want)
+    def _list_of_several(self, results: list[Any], spec: ArgumentSpec) -> list[Any]:
+        """The rows of all results if the annotation names rows, and else an item for each result."""
+        item = spec.member()
+        if item.is_open or item.shape not in (Shape.RECORD, Shape.OTHER):
+            return self._each(results, lambda _, result: self._member(result, item))
 
-    def _gather(self, results: list[Any], want: Want) -> Any:
-        """Several results: joined where the annotation names their rows, and else an item for each."""
-        item = want.member()
-        if want.shape == wants.ITERATOR:
-            results = _flattened(results) if item.shape in (wants.TABLE, wants.RECORD) else results
-            sources = [
-                self._open(r) if is_ref(r) and not r.get("nested") and item.shape != wants.REF else r for r in results
-            ]
-            return self._items(sources, item, whole_results=item.is_open)
-        if want.shape == wants.TABLE:
-            for result in results:
-                _hold_present(result, want)
-            present = [result for result in _flattened(results) if result is not None]
-            return join(self._each([(result, Want(read=want.read)) for result in present]), want)
-        if want.shape == wants.REF:
-            return results
-        if want.shape != wants.LIST or item.is_open or item.shape not in (wants.RECORD, wants.OTHER):
-            return self._each(
-                [(result, item if want.shape == wants.LIST else Want(read=want.read)) for result in results]
-            )
-        found = self._each([(r, want if _has_rows(r) else item) for r in results])
-        return [row for r, rows in zip(results, found, strict=True) for row in (rows if _has_rows(r) else [rows])]
+        def rows_of(_: object, result: Any) -> Any:
+            return self._member(result, spec) if _has_rows(result) else [self._member(result, item)]
 
-    def _items(self, sources: list[Any], item: Want, *, whole_results: bool) -> Iterator[Any]:
+        return list(chain(*self._each(results, rows_of)))
+
+    def _as_iterator(self, value: Any, spec: ArgumentSpec) -> Any:
+        item = spec.member()
+        if not _is_several(value):
+            is_iterable = is_ref(value) or tables.has_rows(value)
+            return self._items([self._source(value, item)], item) if is_iterable else self._as_stored(value, spec)
+        results = _flattened(value) if item.is_table or item.is_record else value
+        sources = [self._source(result, item) for result in results]
+        if item.is_open:  # one item for each result
+            return (s.whole(item.read) if isinstance(s, StoredValue) else self._resolve(s, item) for s in sources)
+        return self._items(sources, item)
+
+    def _source(self, result: Any, item: ArgumentSpec) -> Any:
+        """Stores are opened before the task's function runs, and the data is read while it does."""
+        return self._open(result) if is_ref(result) and not result.get("nested") and not item.is_reference else result
+
+    def _items(self, sources: list[Any], item: ArgumentSpec) -> Iterator[Any]:
         for source in sources:
             if not isinstance(source, StoredValue):
-                yield from split(
-                    self._resolve(source, item if whole_results or item.shape == wants.REF else Want(read=item.read)),
-                    item,
-                    whole_results,
-                )
-            elif whole_results:
-                yield source.whole(item.read)
-            else:
-                for batch in source.batches(item.read):
-                    if kinds.count_rows(batch) or not item.read.filters:
-                        yield from split(batch, item, False)
-                    del batch
+                data = self._resolve(source, item if item.is_reference else AS_STORED.with_read(item.read))
+                yield from convert.to_items(data, item)
+                continue
+            selection = source.select(item.read)
+            for batch in source.batches(selection):
+                if tables.count_rows(batch) or not item.read.filters:
+                    if item.is_table and type(batch) is list:
+                        batch = convert.to_table([batch], item, selection.labels)
+                    yield from convert.to_items(batch, item)
+                del batch
 
-    def _started(self, items: Iterator[Any], want: Want) -> Any:
+    def _member(self, value: Any, spec: ArgumentSpec) -> Any:
+        """Read options are for the tables in a container, not for the scalars beside them."""
+        if spec.is_table:
+            _refuse_none(value, spec)
+        return self._resolve(value, spec if _has_rows(value) or _has_refs(value) else spec.with_read(EVERYTHING))
+
+    def _rows(self, result: Any, read: Read) -> _Rows:
+        if is_ref(result) and not result.get("nested"):
+            stored = self._open(result)
+            selection = stored.select(read)
+            pieces = stored.pieces(selection)
+            labels_if_empty = [] if result["row_count"] else [name for name, _ in result.get("schema", ())]
+            return _Rows(pieces, selection.labels or list(labels_if_empty))
+        if _has_refs(result):
+            return _Rows([self._resolve(result, AS_STORED.with_read(read))], [])
+        if not read.narrows:
+            return _Rows([result], [])
+        selection = Selection(read)
+        selected = select_in_memory(result, selection)
+        selection.finish()
+        return _Rows([selected], selection.labels)
+
+    def _open(self, ref: Any) -> StoredValue:
+        stored = self._resolver.resolve(ref)
+        self._refs_read.append(stored.ref)
+        return stored
+
+    def _each(self, container: Any, work: Callable[[Any, Any], _Result]) -> list[_Result]:
+        """`work(key, member)` for each member. Those that are references are fetched on threads."""
+        members = list(walk.items(container))
+        stored = [n for n, (_, member) in enumerate(members) if is_ref(member)]
+        for n in stored:  # on this thread, where Airflow can be asked for a connection
+            with suppress(Exception):  # the error comes again if the member is really read
+                self._resolver.resolve(members[n][1])
+        fetched = threads.each(lambda n: work(*members[n]), stored, min(4 * usable_cpus(), _MAX_WORKERS))
+        done = dict(zip(stored, fetched, strict=True))
+        return [done[n] if n in done else work(*member) for n, member in enumerate(members)]
+
+    def _start(self, items: Iterator[Any], spec: ArgumentSpec) -> Any:
         """The first item is read now, so that data that is gone fails the task before its function is called."""
         first = []
         with suppress(StopIteration):
             first.append(next(items))
-        if self._read and not want.read.filters:
-            contracts.hold_received(sum(r["row_count"] for r in self._read), want.read.min_rows, "", quiet=True)
-        if not first:
-            self._hold_rows(0, want, counts=True)
-            items = iter(())
+        if self._refs_read and not spec.read.filters:
+            self._enforce_rows(sum(ref["row_count"] for ref in self._refs_read), spec, may_warn=False)
+        if first:
+            items = self._counted(put_back(first, items), spec)
         else:
-            items = self._counted(put_back(first, items), want)
-        return _asynchronous(items) if want.origin in (AsyncIterator, AsyncGenerator) else items
+            self._enforce_rows(0, spec, may_warn=True)
+            items = iter(())
+        return _asynchronous(items) if spec.is_async_stream else items
 
-    def _counted(self, items: Iterator[Any], want: Want) -> Iterator[Any]:
-        rows, batched = 0, want.member().shape in (wants.TABLE, wants.LIST) or want.member().is_open
-        with about(self.subject):
+    def _counted(self, items: Iterator[Any], spec: ArgumentSpec) -> Iterator[Any]:
+        rows, items_are_batches = 0, spec.member().takes_rows or spec.member().is_open
+        with about(self._subject):
             for item in items:
-                rows += kinds.count_rows(item) if batched and _has_rows(item) else 1
+                rows += tables.count_rows(item) if items_are_batches and tables.has_rows(item) else 1
                 yield item
                 del item
-            self._hold_rows(rows, want, counts=True)
+            self._enforce_rows(rows, spec, may_warn=True)
+
+    def _enforce_rows(self, rows: int, spec: ArgumentSpec, *, may_warn: bool) -> None:
+        is_allowed = bool(self._refs_read) and all(ref.get("may_be_empty") for ref in self._refs_read)
+        contracts.enforce_received(rows, spec.read.min_rows, self._subject, quiet=is_allowed or not may_warn)
 
 
-def _hold_present(value: Any, want: Want) -> None:
-    if value is None and not want.optional:
+def _refuse_none(value: Any, spec: ArgumentSpec) -> None:
+    if value is None and not spec.is_optional:
         raise EmptyData(
             "it is None, or has a None in it, where its annotation asks for data. The producing task returned nothing "
             "or was skipped. Fix that task, or annotate the argument as Optional."
@@ -183,18 +234,29 @@ async def _asynchronous(items: Iterator[Any]) -> AsyncIterator[Any]:
         yield item
 
 
-def _has_refs(value: Any) -> bool:
-    return any(FanIn in level.types or shaping.has_refs(level) for level in survey.levels(value, distinct=True))
+def _type_of(value: Any) -> str:
+    """The type that the value has, or will have once it is read."""
+    return str(value.get("type")) if is_ref(value) else tables.type_of([] if isinstance(value, FanIn) else value)
 
 
 def _has_rows(value: Any) -> bool:
-    """Now, or once it is resolved."""
-    if is_ref(value):
-        return value.get("type") in (kinds.RECORDS, *kinds.TABLES)
-    return has_rows(value) or isinstance(value, FanIn)
+    """Whether this is a table or a list, or a reference to one."""
+    return tables.type_has_rows(_type_of(value))
 
 
-def _flattened(results: list[Any]) -> list[Any]:
+def _has_refs(value: Any) -> bool:
+    return any(FanIn in level.types or placeholders.has_refs(level) for level in walk.levels(value, strict=False))
+
+
+def _is_several(value: Any) -> bool:
+    """Whether this is a fan-in, or a list or a tuple of results."""
+    return isinstance(value, FanIn) or (type(value) in (list, tuple) and _has_refs(value))
+
+
+def _as_rows(result: Any) -> Any:
+    return [result] if type(result) is dict and not _has_refs(result) else result
+
+
+def _flattened(results: Any) -> list[Any]:
     """An instance's result may itself be a list of references, such as chunks."""
-    nested = (type(r) is list and r and all(map(is_ref, r)) for r in results)
-    return [each for result, inner in zip(results, nested, strict=True) for each in (result if inner else [result])]
+    return list(chain(*(r if type(r) is list and r and all(map(is_ref, r)) else [r] for r in results)))

@@ -1,12 +1,14 @@
-"""No silent nothing: what a result or an argument must be before anyone works with it."""
+"""What a result or an argument must be before anyone works with it."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from refpass.errors import CheckFailed, ConfigError, EmptyData, brief
+from refpass.errors import CheckFailed, ConfigError, EmptyData, brief, check_count
 from refpass.storage.store import log
-from refpass.values.selection import check_count
+
+if TYPE_CHECKING:
+    from refpass.formats.protocol import Batch
 
 _ON_EMPTY = ("warn", "fail", "skip", "allow")
 
@@ -32,7 +34,7 @@ class Contract:
     def allows_empty(self) -> bool:
         return self.on_empty == "allow" or self.min_rows == 0
 
-    def hold_rows(self, rows: int, subject: str, *, quiet: bool = False) -> None:
+    def enforce_rows(self, rows: int, subject: str, *, quiet: bool = False) -> None:
         if not rows and self.on_empty == "skip":
             raise Skip(f"{subject} returned no rows, and on_empty is 'skip'.")
         if rows < (self.min_rows or 0) or (not rows and self.on_empty == "fail"):
@@ -44,7 +46,7 @@ class Contract:
         if not rows and not self.allows_empty and not quiet:
             log.warning("%s returned no rows. Set on_empty to 'fail', 'skip' or 'allow' to decide.", subject)
 
-    def hold_check(self, value: Any) -> None:
+    def enforce_check(self, value: Any) -> None:
         if self.check is None:
             return
         name = getattr(self.check, "__name__", type(self.check).__name__)
@@ -56,18 +58,16 @@ class Contract:
         if verdict is not value and _is_false(verdict):
             raise CheckFailed(f"the check {name} returned False. {advice}")
 
-    def hold_stream(
-        self, batches: Iterator[Any], rows_of: Callable[[Any], int], value_of: Callable[[Any], Any], subject: str
-    ) -> Iterator[Any]:
+    def enforce_stream(self, batches: "Iterator[Batch]", subject: str) -> "Iterator[Batch]":
         """The same batches. An error after the last one still comes before anything is published."""
         rows = 0
         for batch in batches:
-            if self.check and rows_of(batch):
-                self.hold_check(value_of(batch))
-            rows += rows_of(batch)
+            if self.check and batch.rows:
+                self.enforce_check(batch.value())
+            rows += batch.rows
             yield batch
             del batch
-        self.hold_rows(rows, subject)
+        self.enforce_rows(rows, subject)
 
 
 def _is_false(verdict: Any) -> bool:
@@ -77,7 +77,7 @@ def _is_false(verdict: Any) -> bool:
     return verdict is False
 
 
-def hold_received(rows: int, min_rows: int | None, subject: str, *, quiet: bool) -> None:
+def enforce_received(rows: int, min_rows: int | None, subject: str, *, quiet: bool) -> None:
     if rows < (min_rows or 0):
         raise EmptyData(
             f"it has {rows_text(rows)}, and min_rows is {min_rows:,}. "

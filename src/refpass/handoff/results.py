@@ -1,190 +1,196 @@
-"""A task's result, checked and stored."""
+"""A task's result on its way out. `plan` checks it and decides what to store, and `write` stores that."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from refpass import formats
 from refpass.errors import ConfigError, EmptyData, LossyValue
-from refpass.handoff import fitting, shaping
+from refpass.formats.protocol import Batch
+from refpass.handoff import placeholders
 from refpass.handoff.contracts import Contract, rows_text
-from refpass.handoff.shaping import Slot
+from refpass.handoff.placeholders import Placeholder
 from refpass.reference import Ref, is_ref
 from refpass.storage import threads
 from refpass.storage.store import log
-from refpass.transfer import batches, streaming, writing
+from refpass.transfer import batches, writing
 from refpass.transfer.destination import Destination, WriteOptions
-from refpass.values import kinds
+from refpass.values import tables
 
 
-@dataclass
-class Demand:
-    """What the DAG around a task asks of its result."""
+@dataclass(frozen=True)
+class Needs:
+    """What the DAG around a task needs of its result."""
 
-    promised: bool = False  # the return annotation promises data
-    stored: bool = False  # a reference is needed even to a small value
-    empty_inline: bool = False
-    mapped_over: bool = False
-    spread: bool = False
-    transformed: bool = False
+    data: bool = False  # the return annotation promises data, so None is an error
+    reference: bool = False  # even a small value must be stored
+    empty_inline: bool = False  # an empty list must travel as itself
+    mapped_over: bool = False  # Airflow takes it apart into its elements
+    unpacked: bool = False  # Airflow takes it, or each element, apart into arguments
+    transformed: bool = False  # a `.map()` sees its elements
     map_limit: int | None = None
-    # Raises if a consumer cannot take the shaped result.
-    approve: Callable[[Any], None] = lambda shaped: None
 
 
-@dataclass
-class Publisher:
+@dataclass(frozen=True)
+class Rules:
+    """Everything that decides how one result is passed on. `subject` names it in messages."""
+
     subject: str
-    destination: Callable[[], Destination]  # opened only if something is stored
     options: WriteOptions = field(default_factory=WriteOptions)
     contract: Contract = field(default_factory=Contract)
-    demand: Demand = field(default_factory=Demand)
+    needs: Needs = field(default_factory=Needs)
     chunk_rows: int | None = None
 
-    def publish(self, value: Any) -> Any:
-        """What goes through XCom."""
-        if value is None:
-            return self._nothing()
-        if is_ref(value) and not self.demand.mapped_over:
-            self.contract.hold_rows(value.get("row_count", 1), self.subject)
-            return value
-        if isinstance(value, Iterator):
-            return self._stream(value)
-        value = kinds.settled(value)
-        shaped = self._shape(value)
-        self._hold(value, shaped)
-        self.demand.approve(shaped)
-        return self._logged(lambda to: store(shaped, to, self._manner())) if shaping.slots(shaped) else shaped
 
-    def _nothing(self) -> None:
-        if self.demand.promised:
-            raise EmptyData(
-                "it returned None, and its return annotation promises data. "
-                "Add the missing `return`, or annotate the result as Optional."
-            )
-        self.contract.hold_rows(0, self.subject, quiet=True)
+@dataclass(frozen=True)
+class PlannedResult:
+    outline: Any  # what will go through XCom, with a Placeholder where each reference will be
+    stream: Iterator[Any] | None = None
 
-    def _manner(self) -> WriteOptions:
-        return replace(self.options, fields={"may_be_empty": True}) if self.contract.allows_empty else self.options
+    @property
+    def needs_storage(self) -> bool:
+        return bool(placeholders.outermost(self.outline))
 
-    def _shape(self, value: Any) -> Any:
-        if self.chunk_rows:
-            if not _has_rows(value):
-                raise ConfigError(f"chunk_rows needs a table or a list, not a {kinds.kind_of(value)}. Remove it.")
-            rows = kinds.count_rows(value)
-            self._hold_map_limit(rows, self.chunk_rows)
-            starts = range(0, rows or 1, self.chunk_rows)
-            return [_chunk(kinds.take(value, start, min(start + self.chunk_rows, rows))) for start in starts]
-        opened = {"spread": self.demand.spread, "transformed": self.demand.transformed}
-        if self.demand.mapped_over:
-            shaped = shaping.shape_for_mapping(value, **opened)
-            self._hold_map_limit(len(shaped), 1)
-            return shaped
-        if any(opened.values()) and not self.demand.stored:
-            return shaping.shape_element(value, **opened)
-        return shaping.shape(value, store=self.demand.stored, empty_inline=self.demand.empty_inline)
 
-    def _hold_map_limit(self, rows: int, chunk_rows: int) -> None:
-        limit, instances = self.demand.map_limit, -(-rows // chunk_rows)
-        if limit and instances > limit:
-            raise ConfigError(
-                f"{rows:,} rows would map to {instances:,} instances, and [core] max_map_length is {limit:,}. "
-                f"Set chunk_rows={-(-rows // limit)} or more."
-            )
-
-    def _hold(self, value: Any, shaped: Any) -> None:
-        """The rules about rows apply to each table of a container, and else to the value itself."""
-        tables = [s.value for s in _all_slots(shaped) if kinds.kind_of(s.value) in kinds.TABLES and not self.chunk_rows]
-        for each in tables or [value]:
-            rows = kinds.count_rows(each)
-            self.contract.hold_rows(rows, self.subject)
-        self.contract.hold_check(value)
-
-    def _stream(self, items: Iterator[Any]) -> Any:
-        if self.demand.mapped_over and not self.chunk_rows:
+def plan(value: Any, rules: Rules) -> PlannedResult:
+    """A stream cannot be checked in advance, so its checks run while it is written."""
+    if value is None:
+        _enforce_nothing(rules)
+        return PlannedResult(None)
+    if is_ref(value) and not rules.needs.mapped_over:
+        rules.contract.enforce_rows(value.get("row_count", 1), rules.subject)
+        return PlannedResult(value)
+    if isinstance(value, Iterator):
+        if rules.needs.mapped_over and not rules.chunk_rows:
             raise ConfigError(
                 "another task maps over its result, a stream. Set chunk_rows=N to give each instance N rows, "
                 "or return a list."
             )
-        self.demand.approve([Slot([])] if self.chunk_rows else Slot([]))
-        found = batches.batches(items, exact=self.options.exact)
-        held = self.contract.hold_stream(found, batches.rows_of, batches.as_value, self.subject)
-        if self.chunk_rows:
-            return self._logged(lambda to: self._write_chunks(held, self.chunk_rows or 1, to))
-        return self._logged(lambda to: streaming.write(held, to, self._manner()))
-
-    def _write_chunks(self, held: Iterator[Any], rows: int, destination: Destination) -> list[Ref]:
-        chunks = batches.rechunk(map(batches.as_value, held), rows)
-        refs = [store(_chunk(chunk), destination, self._manner()) for chunk in chunks]
-        self._hold_map_limit(sum(ref["row_count"] for ref in refs), rows)
-        return refs
-
-    def _logged(self, write: Callable[[Destination], Any]) -> Any:
-        destination, started = self.destination(), time.monotonic()
-        if destination.suffix and (self.chunk_rows or self.demand.mapped_over):
-            raise destination.too_many("chunk_rows makes several" if self.chunk_rows else "a task maps over the result")
-        with destination.undone_on_error():
-            result = write(destination)
-        log.info("Stored %s", summary(shaping.refs(result), started))
-        return result
+        return PlannedResult([Placeholder([])] if rules.chunk_rows else Placeholder([]), stream=value)
+    value = tables.collect(value)
+    outlined = _chunks(value, rules.chunk_rows, rules.needs) if rules.chunk_rows else _outline(value, rules.needs)
+    # The rules about rows apply to each table of a container, and else to the value itself.
+    members = [] if rules.chunk_rows else [each.value for each in placeholders.innermost_first(outlined)]
+    for each in list(filter(tables.is_table, members)) or [value]:
+        rules.contract.enforce_rows(tables.count_rows(each), rules.subject)
+    rules.contract.enforce_check(value)
+    return PlannedResult(outlined)
 
 
-def _has_rows(value: Any) -> bool:
-    return fitting.has_rows(value) or type(value) is tuple
+def _enforce_nothing(rules: Rules) -> None:
+    if rules.needs.data:
+        raise EmptyData(
+            "it returned None, and its return annotation promises data. "
+            "Add the missing `return`, or annotate the result as Optional."
+        )
+    rules.contract.enforce_rows(0, rules.subject, quiet=True)
 
 
-def _chunk(value: Any) -> Slot:
-    slot = shaping.shape_as_one(value) if shaping.holds_tables(value, or_refs=True) else Slot(value)
-    slot.slim = True
-    return slot
+def _outline(value: Any, needs: Needs) -> Any:
+    if needs.mapped_over:
+        outlined = placeholders.outline_for_mapping(value, unpacked=needs.unpacked, transformed=needs.transformed)
+        _enforce_map_limit(len(outlined), 1, needs)
+        return outlined
+    if (needs.unpacked or needs.transformed) and not needs.reference:
+        return placeholders.outline_element(value, unpacked=needs.unpacked, transformed=needs.transformed)
+    return placeholders.outline(value, always_store=needs.reference, empty_inline=needs.empty_inline)
 
 
-def _all_slots(shaped: Any) -> list[Slot]:
-    return [
-        found
-        for slot in shaping.slots(shaped)
-        for found in ([*_all_slots(slot.value), slot] if slot.nested else [slot])
-    ]
+def _chunks(value: Any, chunk_rows: int, needs: Needs) -> list[Placeholder]:
+    if not _can_be_cut(value):
+        raise ConfigError(f"chunk_rows needs a table or a list, not a {tables.type_of(value)}. Remove it.")
+    rows = tables.count_rows(value)
+    _enforce_map_limit(rows, chunk_rows, needs)
+    starts = range(0, rows or 1, chunk_rows)
+    return [_chunk(tables.take(value, start, min(start + chunk_rows, rows))) for start in starts]
 
 
-def store(shaped: Any, destination: Destination, options: WriteOptions) -> Any:
-    """Write each slot's value, and put its reference in its place."""
-    slots = _all_slots(shaped)
-    if destination.suffix and slots[1:]:
-        raise destination.too_many(f"the result has {len(slots)} values to store")
-    names = {slot: destination.claim() for slot in slots}
-    written: dict[Slot, Ref] = {}
+def _can_be_cut(value: object) -> bool:
+    return tables.has_rows(value) or type(value) is tuple
 
-    def write(slot: Slot) -> Ref:
-        if slot.nested:
-            skeleton = shaping.fill(slot.value, written.__getitem__)
-            how = WriteOptions("json", slim=slot.slim, fields={"nested": True})
-            return writing.write(skeleton, destination, how, names[slot])
-        how = replace(options, slim=slot.slim)
-        if slots[1:] and not _has_rows(slot.value):  # a chosen format is for a container's tables
-            how = replace(how, format=None)
-        return writing.write(slot.value, destination, how, names[slot])
 
-    flat = [slot for slot in slots if not slot.nested]
-    written.update(zip(flat, threads.each(write, flat, destination.store.workers), strict=True))
-    written.update((slot, write(slot)) for slot in slots if slot.nested)
-    return shaping.fill(shaped, written.__getitem__)
+def _chunk(value: Any) -> Placeholder:
+    is_container = placeholders.holds_tables(value, or_refs=True)
+    return replace(placeholders.outline_as_one(value) if is_container else Placeholder(value), slim=True)
+
+
+def _enforce_map_limit(rows: int, chunk_rows: int, needs: Needs) -> None:
+    limit, instances = needs.map_limit, -(-rows // chunk_rows)
+    if limit and instances > limit:
+        raise ConfigError(
+            f"{rows:,} rows would map to {instances:,} instances, and [core] max_map_length is {limit:,}. "
+            f"Set chunk_rows={-(-rows // limit)} or more."
+        )
+
+
+def write(planned: PlannedResult, rules: Rules, destination: Destination) -> Any:
+    """Store what was planned, and return what goes through XCom."""
+    if destination.suffix and (rules.chunk_rows or rules.needs.mapped_over):
+        raise destination.too_many("chunk_rows makes several" if rules.chunk_rows else "a task maps over the result")
+    options, started = rules.options, time.monotonic()
+    if rules.contract.allows_empty:
+        options = replace(options, fields={"may_be_empty": True})
+    with destination.undone_on_error():
+        if planned.stream is None:
+            sent = store(planned.outline, destination, options)
+        else:
+            stream = rules.contract.enforce_stream(
+                batches.from_items(planned.stream, exact=options.exact), rules.subject
+            )
+            sent = _store_stream(stream, rules, destination, options)
+    log.info("Stored %s", summary(placeholders.refs(sent), started))
+    return sent
+
+
+def _store_stream(stream: Iterator[Batch], rules: Rules, destination: Destination, options: WriteOptions) -> Any:
+    if not rules.chunk_rows:
+        return writing.write_stream(stream, destination, options)
+    refs = [store(_chunk(chunk), destination, options) for chunk in batches.rechunk(stream, rules.chunk_rows)]
+    _enforce_map_limit(sum(ref["row_count"] for ref in refs), rules.chunk_rows, rules.needs)
+    return refs
+
+
+def store(outlined: Any, destination: Destination, options: WriteOptions) -> Any:
+    """Write each placeholder's value, and put its reference in its place."""
+    found = placeholders.innermost_first(outlined)
+    if destination.suffix and found[1:]:
+        raise destination.too_many(f"the result has {len(found)} values to store")
+    names = {placeholder: destination.next_name() for placeholder in found}
+
+    def write_value(placeholder: Placeholder) -> Ref:
+        own = replace(options, slim=placeholder.slim)
+        if found[1:] and not _can_be_cut(placeholder.value):  # a chosen format is for a container's tables
+            own = replace(own, format=None)
+        return writing.write(placeholder.value, destination, own, names[placeholder])
+
+    values = [placeholder for placeholder in found if not placeholder.nested]
+    written = dict(zip(values, threads.each(write_value, values, destination.store.workers), strict=True))
+    for container in (placeholder for placeholder in found if placeholder.nested):
+        as_json = WriteOptions(formats.JSON, slim=container.slim, fields={"nested": True})
+        filled = placeholders.fill(container.value, written)
+        written[container] = writing.write(filled, destination, as_json, names[container])
+    return placeholders.fill(outlined, written)
 
 
 def store_as_one(value: Any, destination: Destination, options: WriteOptions) -> Ref:
-    """Any value under one reference. Tables inside it are looked for only on a refusal, which spares records a pass."""
-    if options.exact or not shaping.holds_tables(value):
+    """Any value under one reference."""
+    if isinstance(value, Iterator):
+        return writing.write_stream(batches.from_items(value, exact=options.exact), destination, options)
+    value = tables.collect(value)
+    # An exact write refuses a container of tables, so records are spared the search for them.
+    if options.exact or not placeholders.holds_tables(value):
         try:
             return writing.write(value, destination, options, destination.uri)
         except LossyValue:
-            if not shaping.holds_tables(value):
+            if not placeholders.holds_tables(value):
                 raise
-    ref: Ref = store(shaping.shape_as_one(value), destination, options)
+    ref: Ref = store(placeholders.outline_as_one(value), destination, options)
     return ref
 
 
-def summary(refs: list[Any], started: float) -> str:
-    """Rows, bytes, place and time, for the one line that each end logs."""
-    rows, size = (sum(ref[name] for ref in refs) for name in ("row_count", "size"))
+def summary(refs: list[Ref], started: float) -> str:
+    """Rows, bytes, location and time, for the one line that each end logs."""
+    rows, size = sum(ref["row_count"] for ref in refs), sum(ref["size"] for ref in refs)
     more = f" and {len(refs) - 1:,} more" if refs[1:] else ""
     return f"{rows_text(rows)}, {size:,} bytes, at {refs[0]['path']}{more} in {time.monotonic() - started:.2f} s"

@@ -2,10 +2,11 @@
 
 import json
 import re
+from itertools import chain
 from math import copysign
 from typing import Any
 
-from refpass.values import kinds
+from refpass.values import kinds, tables, walk
 
 INLINE_BYTES = 2048
 _RESERVED = frozenset(
@@ -29,41 +30,32 @@ _MAX_DEPTH = 20
 
 def travels(value: Any, *, rendered: bool = False, limit: int = INLINE_BYTES) -> bool:
     """`rendered` says that Airflow will render Jinja in it on the way."""
-    pending, room = [(value, 0)], limit
-    while pending:
-        item, depth = pending.pop()
-        room -= len(item) if type(item) in (dict, list, str) else 1
-        if room < 0 or depth > _MAX_DEPTH:
+    if surely_exceeds(value, limit):
+        return False
+    for depth, level in enumerate(walk.levels(value)):
+        scalars = [item for item in level.items if type(item) not in (dict, list)]
+        if depth > _MAX_DEPTH or not all(map(_is_safe, scalars)):
             return False
-        if type(item) is dict and all(map(is_safe_key, item)):
-            pending += ((member, depth + 1) for member in item.values())
-        elif type(item) is list:
-            pending += ((member, depth + 1) for member in item)
-        elif not _is_safe(item) or (rendered and type(item) is str and _JINJA.search(item)):
+        if not all(map(is_safe_key, chain.from_iterable(level.only(dict)))):
+            return False
+        if rendered and any(map(_JINJA.search, level.only(str))):
             return False
     return len(json.dumps(value)) <= limit
 
 
 def surely_exceeds(value: Any, limit: int) -> bool:
     """Whether a value is larger than `limit` bytes, judged without serializing it or looking at much of it."""
-    pending = [value]
-    while pending and limit >= 0:
-        item = pending.pop()
-        if type(item) in (dict, list, tuple, str, bytes):
-            limit -= len(item)
-            if limit >= 0 and type(item) not in (str, bytes):
-                pending += [*item, *item.values()] if type(item) is dict else item
-        elif kinds.kind_of(item) in kinds.TABLES:
-            limit -= kinds.count_rows(item) * max(1, len(kinds.labels_of(item)))
-    return limit < 0
+    size = 0
+    for level in walk.levels(value, strict=False):
+        size += sum(map(len, level.only(*walk.CONTAINERS, str, bytes)))
+        for table in level.only(*filter(kinds.table_name, level.types)):
+            size += tables.count_rows(table) * max(1, len(tables.kind_of(table).labels(table)))
+        if size > limit:
+            return True
+    return False
 
 
-def is_airflows_own(key: str) -> bool:
-    """The scheduler and the API server read these straight from the database."""
-    return key in ("skipmixin_key", "past_depends_met") or key.startswith("_link_")
-
-
-def is_safe_key(key: Any) -> bool:
+def is_safe_key(key: object) -> bool:
     return type(key) is str and key not in _RESERVED and not _UNSAFE_TEXT.search(key)
 
 

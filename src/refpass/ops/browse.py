@@ -10,7 +10,6 @@ from refpass import reference
 from refpass.airflow import connections, metadata_db, settings
 from refpass.airflow.metadata_db import Database, XComRow
 from refpass.errors import ConfigError, MissingData, RefpassError, StorageError
-from refpass.handoff import locating
 from refpass.reference import Ref
 from refpass.storage import names, uri
 from refpass.storage.store import ObjectInfo, log
@@ -68,12 +67,12 @@ def _age(entry: ObjectInfo) -> int:
 
 def _age_finder() -> Callable[[Ref], int | None]:
     """The age is None in a bucket that this machine cannot read, which is asked only once."""
-    locate, unreadable = locating.locator(locating.shared(connections.open_store)), set()
+    resolver, unreadable = connections.resolver(), set()
 
     def age_of(ref: Ref) -> int | None:
         if (bucket := (ref.get("conn_id"), *ref["path"].split("/")[:3])) not in unreadable:
             try:
-                stored = locate(ref)
+                stored = resolver.resolve(ref)
                 return _age(stored.store.stat(stored.uri + (names.MANIFEST if "parts" in ref else "")))
             except (ConfigError, StorageError) as error:
                 log.warning("Some ages are unknown: %s", error)
@@ -108,10 +107,10 @@ def find_references(db: Database, dag_id: str, task_id: str, run_id: str | None,
 
 def show(refs: list[Any], rows: int, *, verify: bool, shown: int = 5) -> dict[str, Any]:
     """The first rows of the first few values. `verify` checks every one, and those inside a stored container."""
-    locate = locating.locator(locating.shared(connections.open_store))
-    values = [{"reference": ref, **inspecting.preview(locate(ref), rows)._asdict()} for ref in refs[:shown]]
+    resolver = connections.resolver()
+    values = [{"reference": ref, **inspecting.preview(resolver.resolve(ref), rows)._asdict()} for ref in refs[:shown]]
     pending = list(refs) if verify else []
     while pending:
-        inspecting.verify(stored := locate(pending.pop()))
+        inspecting.verify(stored := resolver.resolve(pending.pop()))
         pending += metadata_db.refs_in(stored.files[0].whole()) if stored.ref.get("nested") else []
     return {"values": values, "more": len(refs) - len(values), "verified": verify}

@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 from refpass.airflow import compat, connections, settings
+from refpass.airflow.compat import internals
 from refpass.errors import ConfigError, CorruptData, RefpassError, StorageError
 from refpass.reference import Ref
 from refpass.storage import names, uri
@@ -15,6 +17,7 @@ from refpass.transfer.destination import Destination, WriteOptions
 from refpass.transfer.reading import StoredValue
 
 OK, NOTE, FAILED = "ok", "note", "failed"
+_Result = TypeVar("_Result")
 
 
 class Finding(NamedTuple):
@@ -27,7 +30,7 @@ def examine(given: str | None = None) -> list[Finding]:
     """Each check that the earlier ones allow."""
     findings: list[Finding] = []
 
-    def check(name: str, step: Callable[[], Any], detail: Callable[[Any], str]) -> Any:
+    def check(name: str, step: Callable[[], _Result], detail: Callable[[_Result], str]) -> _Result | None:
         try:
             result = step()
         except RefpassError as error:
@@ -36,35 +39,36 @@ def examine(given: str | None = None) -> list[Finding]:
         findings.append(Finding(name, OK, detail(result)))
         return result
 
-    place = check("settings", lambda: _place(given), lambda place: place.uri)
-    store = place and check(
-        "connection", lambda: connections.open_store(place), lambda store: _credentials(place, store)
-    )
-    ref = store and check("write", lambda: write_probe(store, place.uri), lambda ref: f"{ref['size']:,} bytes")
-    if ref:
-        check("read", lambda: StoredValue(ref, ref["path"], store).whole(), lambda _: "size and checksum match")
-        check("list", lambda: _find(store, ref), lambda _: "the object is listed")
-        check("delete", lambda: _delete(store, ref), lambda _: "the object is gone")
-    if place and place.scheme == "file" and (executor := settings.remote_executor()):
+    location = check("settings", lambda: _checked_location(given), lambda location: location.uri)
+    store = ref = None
+    if location:
+        store = check("connection", lambda: connections.open_store(location), partial(_credentials, location))
+    if location and store:
+        ref = check("write", partial(write_probe, store, location.uri), lambda ref: f"{ref['size']:,} bytes")
+    if store and ref:
+        check("read", StoredValue(ref, ref["path"], store).whole, lambda _: "size and checksum match")
+        check("list", partial(_find, store, ref), lambda _: "the object is listed")
+        check("delete", partial(_delete, store, ref), lambda _: "the object is gone")
+    if location and location.is_local and (executor := settings.remote_executor()):
         findings.append(
             Finding("sharing", NOTE, f"{executor} needs this folder on every worker. The doctor DAG tests that.")
         )
-    return [*findings, _backend()]
+    return [*findings, _backend(), _airflow()]
 
 
-def place_of(given: str | None) -> Location:
+def location_of(given: str | None) -> Location:
     return uri.parse(given) if given else settings.base_for_writing()
 
 
-def _place(given: str | None) -> Location:
+def _checked_location(given: str | None) -> Location:
     settings.threshold()
-    place = place_of(given)
-    settings.permit(place)
-    return place
+    location = location_of(given)
+    settings.read_policy().enforce(location)
+    return location
 
 
-def _credentials(place: Location, store: Store) -> str:
-    if place.scheme == "file":
+def _credentials(location: Location, store: Store) -> str:
+    if location.is_local:
         return "a local folder needs none"
     return f"through {store.conn_id!r}" if store.conn_id else "none is set, so the store's own credential chain is used"
 
@@ -120,3 +124,9 @@ def _backend() -> Finding:
         f"[core] xcom_backend is {backend_name()}. The decorators work without refpass.XComBackend, "
         "but other large values stay in the database.",
     )
+
+
+def _airflow() -> Finding:
+    if faults := internals.missing():
+        return Finding("airflow", FAILED, f"ConfigError: {' '.join(faults)}")
+    return Finding("airflow", OK, "it has every class and attribute that refpass uses")

@@ -13,10 +13,10 @@ from typing import Any
 
 from refpass.airflow import metadata_db
 from refpass.errors import ConfigError, MissingData, RefpassError, brief, spooling
+from refpass.handoff.resolver import Resolver
 from refpass.storage import names, threads
 from refpass.storage.names import Name, Owner
 from refpass.storage.store import ObjectInfo, Store, log
-from refpass.transfer.reading import StoredValue
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _TOKENS = re.compile(rf"(?<=-){names.TOKEN}")
@@ -43,17 +43,17 @@ class Rule:
         return entry.modified < self.before and name.token not in self.referenced and not self.is_unfinished(name.owner)
 
 
-def rule_from(db: metadata_db.Database, age: float, locate: Callable[[Any], StoredValue] | None) -> Rule:
-    """With `locate`, only orphans. The clock is read first, so whatever the database misses is too young."""
+def rule_from(db: metadata_db.Database, age: float, resolver: Resolver | None) -> Rule:
+    """With `resolver`, only orphans. The clock is read first, so whatever the database misses is too young."""
     before = time.time() - age
     runs = db.rows("SELECT dag_id, run_id FROM dag_run WHERE state IS NULL OR state NOT IN ('success', 'failed')")
     unfinished = {names.owner(dag_id, run_id, "")[:2] for dag_id, run_id in runs}
     tables = [name for name in ("dag", "dag_run") if name in db.tables]
     dags = {names.segment(dag_id) for name in tables for (dag_id,) in db.rows(f"SELECT DISTINCT dag_id FROM {name}")}
-    return Rule(before, lambda owner: owner[:2] in unfinished, _referenced(db, locate) if locate else set(), dags)
+    return Rule(before, lambda owner: owner[:2] in unfinished, _referenced(db, resolver) if resolver else set(), dags)
 
 
-def _referenced(db: metadata_db.Database, locate: Callable[[Any], StoredValue]) -> set[str]:
+def _referenced(db: metadata_db.Database, resolver: Resolver) -> set[str]:
     """By the tokens in the text, which finds a reference in any wrapping, and a bare path too."""
     sources: list[tuple[str, str, str | None]] = [(db.xcoms, "value", None)]
     sources += [(name, "extra", name) for name in ("asset_event", "dataset_event") if name in db.tables]
@@ -69,7 +69,7 @@ def _referenced(db: metadata_db.Database, locate: Callable[[Any], StoredValue]) 
     while containers:  # a stored container may pass on references to other results
         if (ref := containers.pop()).get("nested"):
             with suppress(MissingData):
-                text = metadata_db.as_text(locate(ref).files[0].whole())
+                text = metadata_db.as_text(resolver.resolve(ref).files[0].whole())
                 tokens.update(_TOKENS.findall(text))
                 containers += metadata_db.refs_in(text)
     return tokens

@@ -5,17 +5,20 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
+from fsspec import AbstractFileSystem
+
+from refpass.storage import schemes
 from refpass.storage.store import ObjectInfo
 from refpass.storage.uri import bucket_and_key, join
 
 _TIMES = ("LastModified", "last_modified", "updated", "mtime", "created")
 
 
-def pages(fs: Any, scheme: str, prefix: str) -> Iterator[list[ObjectInfo]]:
+def pages(fs: AbstractFileSystem, scheme: schemes.Scheme, prefix: str) -> Iterator[list[ObjectInfo]]:
     return _PAGERS.get(scheme, _find)(fs, join(prefix, ""))
 
 
-def _s3(fs: Any, folder: str) -> Iterator[list[ObjectInfo]]:
+def _s3(fs: AbstractFileSystem, folder: str) -> Iterator[list[ObjectInfo]]:
     bucket, key = bucket_and_key(folder)
     marker: dict[str, str] = {}
     while True:
@@ -28,7 +31,7 @@ def _s3(fs: Any, folder: str) -> Iterator[list[ObjectInfo]]:
         marker = {"ContinuationToken": page["NextContinuationToken"]}
 
 
-def _gcs(fs: Any, folder: str) -> Iterator[list[ObjectInfo]]:
+def _gcs(fs: AbstractFileSystem, folder: str) -> Iterator[list[ObjectInfo]]:
     bucket, key = bucket_and_key(folder)
     marker = None
     while True:
@@ -38,7 +41,7 @@ def _gcs(fs: Any, folder: str) -> Iterator[list[ObjectInfo]]:
             return
 
 
-def _find(fs: Any, folder: str) -> Iterator[list[ObjectInfo]]:
+def _find(fs: AbstractFileSystem, folder: str) -> Iterator[list[ObjectInfo]]:
     root = join(fs._strip_protocol(folder), "")
     fs.invalidate_cache()
     yield [
@@ -56,4 +59,4 @@ def entry(uri: str, info: dict[str, Any]) -> ObjectInfo:
     return ObjectInfo(uri, int(info["size"]), moment.timestamp() if isinstance(moment, datetime) else float(moment))
 
 
-_PAGERS = {"s3": _s3, "s3a": _s3, "gs": _gcs, "gcs": _gcs}
+_PAGERS = {schemes.S3: _s3, schemes.GCS: _gcs}

@@ -6,9 +6,10 @@ import socket
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import BinaryIO
 
 from refpass.errors import MissingData, StorageError
+from refpass.formats.checksums import Buffer
 from refpass.storage import names
 from refpass.storage.store import ObjectInfo, Progress, usable_cpus
 
@@ -45,10 +46,10 @@ class LocalStore:
         return ObjectInfo(uri, status.st_size, status.st_mtime)
 
     @contextmanager
-    def writer(self, uri: str) -> Iterator[Callable[[Any], None]]:
+    def writer(self, uri: str) -> Iterator[Callable[[Buffer], None]]:
         temporary = names.temporary(uri)
 
-        def write(data: Any) -> None:
+        def write(data: Buffer) -> None:
             with _explained("write", uri):
                 self._written.add(file.write(data), uri)
 
@@ -86,7 +87,7 @@ class LocalStore:
                         yield ObjectInfo(entry.path, status.st_size, status.st_mtime)
 
 
-def _create(path: str) -> Any:
+def _create(path: str) -> BinaryIO:
     for _ in range(2):  # a cleanup may remove the folder while it is still empty
         with suppress(FileNotFoundError):
             os.makedirs(os.path.dirname(path), exist_ok=True)

@@ -14,15 +14,17 @@ from urllib.parse import unquote
 
 from xxhash import xxh3_64_hexdigest
 
+from refpass import formats
+
 TOKEN = "[0-9a-f]{24}"
 MANIFEST = ".manifest.json"
 KEEP = ".keep"
 _RANDOM = 16
 _SEGMENT = 120
-_PART = r"part-\d+\.[a-z]+"
+_PART = r"part-\d+\.[a-z0-9]+"
 _NAMES = re.compile(
     rf"/(?P<stem>(?:saved|[\w.~-]+-m-?\d+-t\d+)-(?P<token>{TOKEN}))(?:-\d+)?"
-    rf"(?:\.(?:parquet|jsonl?|bin|keep|manifest\.json)|/{_PART}|/\.{_PART}\.{TOKEN}\.tmp)$"
+    rf"(?:(?P<extension>\.manifest\.json|\.[a-z0-9]+)|/{_PART}|/\.{_PART}\.{TOKEN}\.tmp)$"
 )
 _TEMPORARY = re.compile(rf"/\.[^/]*\.(?P<token>{TOKEN})\.tmp$")
 
@@ -93,6 +95,8 @@ def of_reference(ref: Mapping[str, Any]) -> Name | None:
 def recognize(uri: str) -> Name | None:
     """What the name says, if refpass chose it."""
     if match := _NAMES.search(uri):
+        if match["extension"] not in (None, KEEP, MANIFEST, *map(formats.extension, formats.names())):
+            return None  # such as a CSV file that a task made from one of ours
         folder = uri[: match.start()]
         for folders in (Owner(*["", "", *folder.split("/")][-3:]), Owner()):
             if _token(folders, match["token"][:_RANDOM]) == match["token"]:

@@ -1,6 +1,5 @@
 """One stored file, read only through checks against the entry that describes it."""
 
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,7 +8,8 @@ from typing import IO, Any
 from xxhash import xxh3_64
 
 from refpass.errors import CorruptData, MissingData, RefpassError, StorageError, spooling
-from refpass.formats.checksums import checksum
+from refpass.formats.checksums import Buffer, checksum
+from refpass.formats.spool import temporary_file
 from refpass.storage import threads
 from refpass.storage.local import LocalStore
 from refpass.storage.store import Store
@@ -24,12 +24,12 @@ class VerifiedFile:
     entry: Mapping[str, Any]
     producer: str | None = None
 
-    def whole(self) -> Any:
+    def whole(self) -> Buffer:
         size = self.entry["size"]
         if size > 2 * _REQUEST:
             self.check_size()
         if size <= 2 * _REQUEST or isinstance(self.store, LocalStore):
-            data = self.unverified(0, size + 1)  # one byte past the end shows a file that has grown
+            data: bytes | bytearray = self.unverified(0, size + 1)  # one byte past the end shows a file that has grown
         else:
             data = bytearray()
             for piece in self._pieces():
@@ -40,9 +40,7 @@ class VerifiedFile:
 
     @contextmanager
     def spooled(self) -> Iterator[IO[bytes]]:
-        with spooling():
-            file = tempfile.TemporaryFile()  # noqa: SIM115
-        with file:
+        with temporary_file() as file:
             for piece in self.verified_at_the_end():
                 with spooling():
                     file.write(piece)
@@ -65,7 +63,7 @@ class VerifiedFile:
             lambda start: self.unverified(start, min(start + _REQUEST, size)), range(0, size, _REQUEST), 3
         )
 
-    def unverified(self, start: int, stop: int) -> Any:
+    def unverified(self, start: int, stop: int) -> bytes:
         try:
             with self._explained():
                 return self.store.read(self.uri, start, stop)

@@ -7,34 +7,35 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from typing import IO, TypeVar
 
+from fsspec import AbstractFileSystem
 from fsspec.asyn import sync
 from fsspec.callbacks import Callback
 
 from refpass.errors import MissingData, RefpassError, StorageError, spooling
-from refpass.storage import listing, names
+from refpass.formats.checksums import Buffer
+from refpass.storage import listing, names, schemes
+from refpass.storage.schemes import Scheme
 from refpass.storage.store import ObjectInfo, Progress, secrets_in, usable_cpus
 from refpass.storage.uri import redact
 
 _CHUNK = 16 * 2**20
 _IN_MEMORY = 2 * _CHUNK
 _MAX_WORKERS = 16
-_AZURE = {"abfs", "abfss", "az"}
-# These show an object only once its upload is complete. Elsewhere, a rename does that.
-_ATOMIC = {"s3", "s3a", "gs", "gcs", "memory", *_AZURE}
+_Result = TypeVar("_Result")
 _DENIALS = ("forbidden", "denied", "authoriz", "authentic", "credentials", "401", "403")
 
 
 class RemoteStore:
-    def __init__(self, fs: Any, scheme: str, timeout: float, conn_id: str | None = None) -> None:
+    def __init__(self, fs: AbstractFileSystem, scheme: Scheme, timeout: float, conn_id: str | None = None) -> None:
         self.conn_id, self.workers = conn_id, min(2 * usable_cpus(), _MAX_WORKERS)
         self._fs, self._scheme, self._timeout = fs, scheme, timeout
         self._read, self._written = Progress("Read"), Progress("Wrote")
 
-    def read(self, uri: str, start: int, stop: int) -> Any:
+    def read(self, uri: str, start: int, stop: int) -> bytes:
         # With a range, s3fs sends no HEAD first, and retries a body that is cut short.
-        data = self._call("read", uri, lambda _: self._fs.cat_file(uri, start=start, end=stop))
+        data: bytes = self._call("read", uri, lambda _: self._fs.cat_file(uri, start=start, end=stop))
         self._read.add(len(data), uri)
         return data
 
@@ -45,15 +46,15 @@ class RemoteStore:
         return listing.entry(uri, info)
 
     @contextmanager
-    def writer(self, uri: str) -> Iterator[Callable[[Any], None]]:
+    def writer(self, uri: str) -> Iterator[Callable[[Buffer], None]]:
         """The bytes are collected first, because an open fsspec file commits what it has when an error closes it."""
         # After an upload from memory, adlfs fails on a ':' or a '[' in the name of the first folder.
-        room = -1 if self._scheme in _AZURE else _IN_MEMORY
+        room = -1 if self._scheme == schemes.AZURE else _IN_MEMORY
         held: list[bytes] = []
         with ExitStack() as stack:
-            spool: Any = None
+            spool: IO[bytes] | None = None
 
-            def write(data: Any) -> None:
+            def write(data: Buffer) -> None:
                 nonlocal room, spool
                 held.append(bytes(data))
                 if (room := room - len(data)) < 0:
@@ -70,7 +71,8 @@ class RemoteStore:
             self._call("write", uri, lambda alive: self._upload(uri, content, alive))
 
     def _upload(self, uri: str, content: str | bytes, alive: Callable[[], None]) -> None:
-        target = uri if self._scheme in _ATOMIC else names.temporary(uri)
+        # Where an upload is not atomic, a rename is.
+        target = uri if self._scheme.is_atomic else names.temporary(uri)
         if target != uri:
             self._fs.makedirs(uri.rpartition("/")[0], exist_ok=True)
         if isinstance(content, bytes):
@@ -79,7 +81,7 @@ class RemoteStore:
         else:
             sent = 0
 
-            def advanced(size: Any, value: int, **_: Any) -> None:
+            def advanced(size: int | None, value: int, **_: object) -> None:
                 nonlocal sent
                 alive()
                 self._written.add(value - sent, uri)
@@ -93,16 +95,17 @@ class RemoteStore:
 
     def _upload_options(self, file: str) -> dict[str, int]:
         """Chunks would be 50 MiB, and s3fs would hold ten of them. S3 takes at most 10,000."""
-        if self._scheme in ("s3", "s3a"):
+        if self._scheme == schemes.S3:
             return {"chunksize": max(_CHUNK, os.path.getsize(file) // 9000), "max_concurrency": 4}
-        return {"chunksize": _CHUNK} if self._scheme in ("gs", "gcs") else {}
+        return {"chunksize": _CHUNK} if self._scheme == schemes.GCS else {}
 
     def delete(self, uri: str) -> None:
         with suppress(MissingData):
             self._call("delete", uri, lambda _: self._remove(uri))
 
     def _remove(self, uri: str) -> None:
-        if self._scheme in _AZURE:  # only recent releases of adlfs have rm_file, and its rm fails on a ':' or a '['
+        # Only recent releases of adlfs have rm_file, and its rm fails on a ':' or a '['.
+        if self._scheme == schemes.AZURE:
             sync(self._fs.loop, self._fs.service_client.get_blob_client(*self._fs.split_path(uri)[:2]).delete_blob)
         else:
             self._fs.rm_file(uri)
@@ -112,9 +115,9 @@ class RemoteStore:
         while (page := self._call("list", prefix, lambda _: next(pages, None))) is not None:
             yield from page
 
-    def _call(self, verb: str, uri: str, request: Callable[[Callable[[], None]], Any]) -> Any:
+    def _call(self, verb: str, uri: str, request: Callable[[Callable[[], None]], _Result]) -> _Result:
         """Run a request on a thread that can be abandoned, since no setting makes every store give up in time."""
-        outcome: Future[Any] = Future()
+        outcome: Future[_Result] = Future()
         deadline = 0.0
 
         def alive() -> None:

@@ -1,32 +1,57 @@
-"""What each new S3 client would load again, in 0.2 s. It is plain data, so unlike a client it survives a fork."""
+"""Speeds up the start of an S3 client by 0.2 s, by sharing what each would load again.
 
+This reaches into aiobotocore. Every step may fail without harm: the client is then set up in the usual way.
+"""
+
+import inspect
 from functools import cache
 from typing import Any
 
-from aiobotocore.httpsession import AIOHTTPSession
-from aiobotocore.session import AioSession
-from botocore.session import Session
+from fsspec import AbstractFileSystem
 
-_trusted: dict[Any, Any] = {}
+from refpass.storage.store import log
+
+_trusted_certificates: dict[object, object] = {}
 
 
-def share_setup(fs: Any) -> None:
-    fs.session = fs.session or AioSession(**fs.kwargs)
-    fs.session.register_component("data_loader", _service_models())
-    if hasattr(AIOHTTPSession, "_build_ssl_contexts"):  # only recent releases have it
-        fs.config_kwargs = {"http_session_cls": _Session, **fs.config_kwargs}
+def share_setup(fs: AbstractFileSystem) -> None:
+    """What is shared is plain data, so unlike a client it survives a fork."""
+    try:
+        from aiobotocore.config import AioConfig
+        from aiobotocore.session import AioSession
+
+        session = fs.session or AioSession(**fs.kwargs)
+        session.register_component("data_loader", _service_models())
+        fs.session = session
+        if "http_session_cls" in inspect.signature(AioConfig).parameters:
+            fs.config_kwargs = {"http_session_cls": _http_session_class(), **fs.config_kwargs}
+    except Exception as error:
+        log.debug("S3 clients start more slowly with this aiobotocore: %r", error)
 
 
 @cache
-def _service_models() -> Any:
+def _service_models() -> object:
+    from botocore.session import Session
+
     return Session().get_component("data_loader")
 
 
-class _Session(AIOHTTPSession):  # type: ignore[misc]
-    def _build_ssl_contexts(self, proxy_url: str | None) -> Any:
-        """The same contexts for the same settings, so the trusted certificates are parsed once."""
-        if proxy_url or self._cert_file:
-            return super()._build_ssl_contexts(proxy_url)
-        if self._verify not in _trusted:
-            _trusted[self._verify] = super()._build_ssl_contexts(None)
-        return _trusted[self._verify]
+@cache
+def _http_session_class() -> type:
+    from aiobotocore.httpsession import AIOHTTPSession
+
+    class Session(AIOHTTPSession):  # type: ignore[misc]
+        def _build_ssl_contexts(self, *args: Any, **kwargs: Any) -> Any:
+            """The same contexts for the same settings, so the trusted certificates are parsed once."""
+            verify, has_own_certificate = getattr(self, "_verify", None), getattr(self, "_cert_file", True)
+            # Any other call, such as one for a proxy or one from a changed aiobotocore, goes the usual way.
+            if args != (None,) or kwargs or has_own_certificate or not isinstance(verify, bool | str):
+                return super()._build_ssl_contexts(*args, **kwargs)
+            if verify not in _trusted_certificates:
+                contexts = super()._build_ssl_contexts(None)
+                if not isinstance(contexts, tuple):
+                    return contexts
+                _trusted_certificates[verify] = contexts
+            return _trusted_certificates[verify]
+
+    return Session

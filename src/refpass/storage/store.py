@@ -7,6 +7,9 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
+from refpass.formats.checksums import Buffer
+from refpass.values import walk
+
 _LOG_SECONDS = 15
 log = logging.getLogger("refpass")
 
@@ -23,12 +26,13 @@ class Store(Protocol):
     conn_id: str | None
     workers: int
 
-    def read(self, uri: str, start: int, stop: int) -> Any:
+    def read(self, uri: str, start: int, stop: int) -> bytes:
         """These bytes, or fewer if the object ends before `stop`."""
 
-    def stat(self, uri: str) -> ObjectInfo: ...
+    def stat(self, uri: str) -> ObjectInfo:
+        """The size and age of one object."""
 
-    def writer(self, uri: str) -> AbstractContextManager[Callable[[Any], Any]]:
+    def writer(self, uri: str) -> AbstractContextManager[Callable[[Buffer], object]]:
         """A function that takes bytes. The object appears whole when the block ends without an error, or not at all."""
 
     def delete(self, uri: str) -> None:
@@ -64,13 +68,15 @@ def usable_cpus() -> int:
     return max(1, min(count, -(-quota // period)))
 
 
-def secrets_in(options: Any) -> list[str]:
+def secrets_in(options: Mapping[str, Any] | None) -> list[str]:
     """Every text in a store's options that may be a credential, longest first."""
-    if not isinstance(options, Mapping):
-        return []
-    found = [secret for value in options.values() for secret in secrets_in(value)]
     words = ("key", "secret", "token", "pass", "credential", "connection_string")
-    found += [
-        v for k, v in options.items() if isinstance(v, str) and len(v) > 4 and any(w in str(k).lower() for w in words)
+    found = [
+        value
+        for level in walk.levels(dict(options or {}), strict=False)
+        for settings in level.items
+        if isinstance(settings, Mapping)
+        for name, value in settings.items()
+        if isinstance(value, str) and len(value) > 4 and any(word in str(name).lower() for word in words)
     ]
     return sorted(found, key=len, reverse=True)

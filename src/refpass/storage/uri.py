@@ -1,4 +1,4 @@
-"""URIs as literal places. fsspec reads meanings into `::`, `?`, `#` and typos, so those stop here."""
+"""URIs as literal locations. fsspec reads meanings into `::`, `?`, `#` and typos, so those stop here."""
 
 import os
 import re
@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from refpass.errors import ConfigError, brief
+from refpass.storage import schemes
+from refpass.storage.schemes import Scheme
 
 _REMOTE = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://([^/]*)(.*)", re.DOTALL)
-_TYPO = re.compile(r"(?i)(s3a?|gc?s|abfss?|az|file|memory|https?|s?ftp|hdfs)(:|//)|\w+::\w+://|\s+\w+://")
+_TYPO = re.compile(rf"(?i)({'|'.join(schemes.KNOWN.keys() - {'local'})})(:|//)|\w+::\w+://|\s+\w+://")
 _SUFFIX = re.compile(r"[^/](\.[A-Za-z][A-Za-z0-9]{0,9})$")
-# In abfs://container@account, what precedes the @ is no connection.
-_TAKES_CONNECTION = {"s3", "s3a", "gs", "gcs"}
 _SEGMENT_BYTES = 255
 
 
@@ -19,8 +19,22 @@ class Location(NamedTuple):
     """A URI in its one plain spelling: an absolute path, or `scheme://host/path` with no connection in it."""
 
     uri: str
-    scheme: str
+    scheme: Scheme
     conn_id: str | None = None
+
+    @property
+    def is_local(self) -> bool:
+        return self.scheme == schemes.LOCAL
+
+    @property
+    def root(self) -> str:
+        """The bucket or host, as a URI."""
+        return "/" if self.is_local else "/".join(self.uri.split("/")[:3])
+
+    @property
+    def protocol(self) -> str:
+        """The scheme as the URI spells it."""
+        return self.uri.partition("://")[0]
 
 
 def parse(given: Any) -> Location:
@@ -33,30 +47,31 @@ def parse(given: Any) -> Location:
         raise _refusal(text, f"a name in it is longer than {_SEGMENT_BYTES} bytes. Shorten it")
     if match := _REMOTE.fullmatch(text):
         scheme, host, path = match[1].lower(), match[2], match[3]
-        if scheme not in ("file", "local"):
+        if schemes.named(scheme) != schemes.LOCAL:
             return _parse_remote(text, scheme, host, path)
         if host not in ("", "localhost") or not path:
             raise _refusal(text, "file:// needs an absolute path. Write file:///path, with three slashes")
         text = path
     elif _TYPO.match(text):
         raise _refusal(text, "it is neither scheme://host/path nor a plain path. Fix the scheme")
-    return Location("/" + os.path.abspath(os.path.expanduser(text)).lstrip("/"), "file")
+    return Location("/" + os.path.abspath(os.path.expanduser(text)).lstrip("/"), schemes.LOCAL)
 
 
 def _parse_remote(text: str, scheme: str, host: str, path: str) -> Location:
+    known = schemes.named(scheme)
     user, _, bare = host.rpartition("@")
     if ":" in user or (re.match(r"[^/@]*:[^@]*@", host + path) and not re.search(r":\d+$", host)):
         raise _refusal(text, "it holds credentials. Move them to a connection, or to storage_options")
     if re.search(r"[?#]|::", host + path):
         raise _refusal(text, "stores read their own meaning into '?', '#' and '::'. Remove them")
-    conn_id, host = (user or None, bare) if scheme in _TAKES_CONNECTION else (None, host)
+    conn_id, host = (user or None, bare) if known.takes_connection else (None, host)
     segments = [segment for segment in path.split("/") if segment not in ("", ".")]
     if ".." in segments:
         raise _refusal(text, "it has '..' in it. Write the path out")
-    if not host and scheme != "memory" and (scheme in _TAKES_CONNECTION or not segments):
+    if not host and known != schemes.MEMORY and (known.takes_connection or not segments):
         raise _refusal(text, f"it names no bucket. Write {scheme}://bucket/path")
-    head = [host] if host or scheme != "memory" else []
-    return Location(f"{scheme}://{'/'.join([*head, *segments])}", scheme, conn_id)
+    head = [host] if host or known != schemes.MEMORY else []
+    return Location(f"{scheme}://{'/'.join([*head, *segments])}", known, conn_id)
 
 
 def _refusal(text: str, reason: str) -> ConfigError:
@@ -64,12 +79,12 @@ def _refusal(text: str, reason: str) -> ConfigError:
 
 
 def suffix(given: Any) -> str:
-    """The file suffix that makes a URI an exact place, or nothing for a prefix."""
-    place = parse(given)
-    match = _SUFFIX.search(place.uri.split("://", 1)[-1].partition("/")[2])
+    """The file suffix that makes a URI a fixed file path, or nothing for a prefix."""
+    location = parse(given)
+    match = _SUFFIX.search(location.uri.split("://", 1)[-1].partition("/")[2])
     if not match or str(given).endswith("/"):
         return ""
-    return "" if place.scheme == "file" and os.path.isdir(place.uri) else match[1].lower()
+    return "" if location.is_local and os.path.isdir(location.uri) else match[1].lower()
 
 
 def join(prefix: str, *names: str) -> str:

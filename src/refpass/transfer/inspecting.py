@@ -3,7 +3,6 @@
 from collections import deque
 from typing import Any, NamedTuple
 
-from refpass import formats
 from refpass.storage import threads
 from refpass.transfer.reading import StoredValue
 
@@ -24,7 +23,7 @@ def preview(stored: StoredValue, count: int) -> Preview:
     files = [file for file in stored.files if file.entry["row_count"]] or stored.files[:1]
     for file in files[:_PARTS]:
         if len(items) < count:
-            head = formats.module(stored.ref["format"]).head(file, count - len(items))
+            head = stored.format.head(file, stored.ref["type"], count - len(items))
             items, verified = items + head.rows, verified and head.verified
     records = [item if type(item) is dict else {"value": item} for item in items]
     columns = list(dict.fromkeys(key for record in records for key in record))[:_COLUMNS]
@@ -45,7 +44,4 @@ def printable(text: str) -> str:
 def verify(stored: StoredValue) -> None:
     """Check every byte and every row count, in constant memory where the format allows it."""
     threads.each(lambda file: deque(file.verified_at_the_end(), 0), stored.files, 2)
-    if stored.ref["format"] == "parquet":
-        threads.each(lambda file: formats.module("parquet").head(file, 1), stored.files, 2)
-    else:
-        deque(stored.batches(), 0)
+    threads.each(lambda file: stored.format.check_rows(file, stored.ref["type"]), stored.files, 2)

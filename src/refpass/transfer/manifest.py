@@ -1,19 +1,26 @@
 """A value in parts: a folder of data files, and beside it the manifest that lists them."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from refpass import reference
 from refpass.errors import ConfigError, CorruptData
+from refpass.formats.checksums import Buffer
 from refpass.reference import Ref
 from refpass.storage import names
 from refpass.storage.objects import VerifiedFile
 from refpass.storage.store import Store
 from refpass.transfer.destination import Destination
 
-Part = dict[str, Any]
+# The name, size, checksum and row count of one part.
+Entry = dict[str, Any]
 _REQUIRED = ("name", "size", "checksum", "row_count")
+
+
+class Contents(NamedTuple):
+    files: list[VerifiedFile]
+    is_stream: bool  # each file is a piece with a schema of its own, and not a part that was cut from one table
 
 
 def check_count(parts: int) -> None:
@@ -21,10 +28,11 @@ def check_count(parts: int) -> None:
         raise ConfigError(f"a value can have at most {reference.MAX_PARTS:,} parts. Yield fewer, larger batches.")
 
 
-def write(destination: Destination, folder: str, parts: list[Part], *, split: bool) -> dict[str, Any]:
-    """Publish the parts, and return their fields for the reference. `split` says that they were cut from one table."""
-    text = msgspec.json.encode({"refpass": reference.VERSION, "split": split, "parts": parts})
-    _, entry = destination.put(folder + names.MANIFEST, lambda sink: sink.write(text))
+def write(destination: Destination, folder: str, parts: list[Entry], *, is_stream: bool) -> dict[str, object]:
+    """Publish the parts, and return their fields for the reference."""
+    with destination.create(folder + names.MANIFEST) as sink:
+        sink.write(msgspec.json.encode({"refpass": 1, "split": not is_stream, "parts": parts}))
+    entry = sink.entry()
     return {
         "path": folder,
         "row_count": sum(part["row_count"] for part in parts),
@@ -35,23 +43,22 @@ def write(destination: Destination, folder: str, parts: list[Part], *, split: bo
     }
 
 
-def files(ref: Ref, uri: str, store: Store) -> tuple[list[VerifiedFile], bool]:
-    """The files of a value in order, and whether each is a piece of its own, as those of a stream are."""
+def read(ref: Ref, uri: str, store: Store) -> Contents:
+    """The files of a value, in order."""
     producer = ref.get("task")
     if "parts" not in ref:
-        return [
-            VerifiedFile(store, uri, {k: v for k, v in ref.items() if k not in ("name", "first_row")}, producer)
-        ], False
+        fields = {name: value for name, value in ref.items() if name not in ("name", "first_row")}
+        return Contents([VerifiedFile(store, uri, fields, producer)], is_stream=False)
     entry = {"size": ref["manifest_size"], "checksum": ref["checksum"]}
-    parts, split = parse(VerifiedFile(store, uri + names.MANIFEST, entry, producer).whole(), ref)
+    parts, split = _parse(VerifiedFile(store, uri + names.MANIFEST, entry, producer).whole(), ref)
     found, first_row = [], 0
     for part in parts:
         found.append(VerifiedFile(store, f"{uri}/{part['name']}", part | {"first_row": first_row}, producer))
         first_row += part["row_count"] if split else 0
-    return found, not split
+    return Contents(found, is_stream=not split)
 
 
-def parse(text: bytes, ref: Ref) -> tuple[list[Part], bool]:
+def _parse(text: Buffer, ref: Ref) -> tuple[list[Entry], bool]:
     what = f"the manifest of {ref['path']}"
     try:
         manifest = msgspec.json.decode(text, type=dict[str, msgspec.Raw])

@@ -6,71 +6,70 @@ from functools import cached_property
 from typing import Any
 
 from refpass import formats
-from refpass.formats import Selection
+from refpass.filters.read import EVERYTHING, Read
+from refpass.filters.selection import Selection
+from refpass.formats.protocol import Format
 from refpass.reference import Ref
 from refpass.storage import threads
 from refpass.storage.objects import VerifiedFile
 from refpass.storage.store import Store
 from refpass.transfer import manifest
-from refpass.values import kinds
-from refpass.values.selection import EVERYTHING, Read
+from refpass.values import kinds, tables
 
 
 @dataclass
 class StoredValue:
-    """A reference that was validated, with its place open."""
+    """A reference that was validated, with its store open."""
 
     ref: Ref
     uri: str
     store: Store
 
     @cached_property
-    def _files(self) -> tuple[list[VerifiedFile], bool]:
-        return manifest.files(self.ref, self.uri, self.store)
+    def _contents(self) -> manifest.Contents:
+        return manifest.read(self.ref, self.uri, self.store)
 
     @property
     def files(self) -> list[VerifiedFile]:
-        return self._files[0]
+        return self._contents.files
 
     @property
-    def is_stream(self) -> bool:
-        return self._files[1]
+    def format(self) -> Format:
+        return formats.named(self.ref["format"])
+
+    def select(self, read: Read = EVERYTHING) -> Selection:
+        return Selection(read, self.ref, is_stream=self._contents.is_stream)
 
     def whole(self, read: Read = EVERYTHING) -> Any:
-        return kinds.join(pieces, self.ref["type"]) if (pieces := self.pieces(read))[1:] else pieces[0]
+        pieces = self.pieces(self.select(read))
+        return pieces[0] if len(pieces) == 1 else tables.join(pieces, kinds.named(self.ref["type"]))
 
-    def pieces(self, read: Read = EVERYTHING) -> list[Any]:
+    def pieces(self, selection: Selection) -> list[Any]:
         """Each piece of a stream as it was written. Any other value is one piece."""
-        module, kind = formats.module(self.ref["format"]), self.ref["type"]
-        selection = Selection(read, self.is_stream)
-        if self.is_stream or len(self.files) == 1 or self.ref["format"] != "parquet":
-            pieces = self._each(lambda file: next(module.read(file, kind, selection, batched=False)))
+        format, stored_type, workers = self.format, self.ref["type"], self.store.workers
+        if self._contents.is_stream:
+            pieces = threads.each(lambda file: self._read_file(file, selection), self.files, workers)
         else:
-            pieces = [module.decode(self._each(lambda file: next(module.fetch(file, kind, selection))), kind)]
-        selection.check()
+            fetched = threads.each(lambda file: format.fetch(file, stored_type, selection), self.files, workers)
+            pieces = [format.assemble(fetched, stored_type)]
+        selection.finish()
         return pieces
 
-    def _each(self, work: Any) -> list[Any]:
-        return threads.each(work, self.files, self.store.workers)
-
-    def batches(self, read: Read = EVERYTHING) -> Iterator[Any]:
+    def batches(self, selection: Selection) -> Iterator[Any]:
         """The value in constant memory. The next part is fetched while the consumer works on this one."""
-        module, kind = formats.module(self.ref["format"]), self.ref["type"]
-        selection = Selection(read, self.is_stream)
         if "parts" in self.ref:
-            yield from threads.ordered(
-                lambda file: next(module.read(file, kind, selection, batched=False)), self.files, 2
-            )
+            yield from threads.ordered(lambda file: self._read_file(file, selection), self.files, 2)
         else:
-            yield from module.read(self.files[0], kind, selection, batched=True)
-        selection.check()
+            yield from self.format.read_batches(self.files[0], self.ref["type"], selection)
+        selection.finish()
 
     def item(self, position: int) -> Any:
         """One item of a stored list, for which only the part that holds it is fetched."""
         for file in self.files:
             if position < file.entry["row_count"]:
-                return next(
-                    formats.module(self.ref["format"]).read(file, self.ref["type"], Selection(), batched=False)
-                )[position]
+                return self.format.read(file, self.ref["type"])[position]
             position -= file.entry["row_count"]
         raise IndexError("the list has no such item")
+
+    def _read_file(self, file: VerifiedFile, selection: Selection) -> Any:
+        return self.format.assemble([self.format.fetch(file, self.ref["type"], selection)], self.ref["type"])

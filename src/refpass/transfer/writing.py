@@ -1,77 +1,98 @@
-"""Writing a value that is in memory: as one file, or a large table as parts on threads."""
+"""Writing one value or one stream: as one file, or as parts on threads."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
 
 from refpass import formats
-from refpass.formats import WriteStats
+from refpass.filters.traits import LostTraits
 from refpass.formats.checksums import Sink
+from refpass.formats.protocol import Batch, Format, Part, WriteStats
 from refpass.reference import Ref
 from refpass.storage import names, threads
 from refpass.transfer import manifest
+from refpass.transfer.batches import TableBatch, put_back, type_of_batch
 from refpass.transfer.destination import Destination, WriteOptions
-from refpass.values import kinds
-
-Produce = Callable[[Sink], WriteStats]
+from refpass.values import tables
 
 
-def write(value: Any, destination: Destination, options: WriteOptions, name: str | None = None) -> Ref:
-    """`name` is one that the caller claimed already."""
-    kind = kinds.stored_kind(value, exact=options.exact)
-    format = formats.choose(kind, options.format, destination.suffix)
-    module, name = formats.module(format), name or destination.claim()
-    if format != "parquet":
-        return write_file(
-            lambda sink: module.write(value, sink, exact=options.exact), destination, options, name, format, kind
-        )
-    encoded = module.encode(value, exact=options.exact)
-    rows = range(encoded.rows)
-
-    def producer(run: range) -> Produce:
-        return lambda sink: module.write_rows(encoded, run, sink)
-
-    step = module.rows_per_part(encoded)
-    if destination.suffix or options.one_file or step >= len(rows):
-        return write_file(producer(rows), destination, options, name, format, kind)
-    producers = [producer(rows[start : start + step]) for start in rows[::step]]
-    return write_parts(producers, destination, options, name, format, kind, split=True)
+def write(value: object, destination: Destination, options: WriteOptions, name: str | None = None) -> Ref:
+    """`name` is one that the caller has taken from the destination already."""
+    stored_type = tables.stored_type(value, exact=options.exact)
+    format = formats.choose(stored_type, options.format, destination.suffix)
+    name = name or destination.next_name()
+    parts = format.split(value, exact=options.exact, one_file=bool(destination.suffix) or options.one_file)
+    if not format.keeps_dtypes(exact=options.exact):
+        lost = LostTraits()
+        lost.add(value)
+        options = replace(options, fields={**options.fields, **lost.fields()})
+    if len(parts) == 1:
+        stats, fields = _write_file(parts[0], destination, destination.file_uri(name, format.name))
+    else:
+        stats, fields = _write_parts(parts, destination, name, format, is_stream=False)
+    return destination.reference(options, stats, **fields, format=format.name, type=stored_type)
 
 
-def write_file(
-    produce: Produce, destination: Destination, options: WriteOptions, name: str, format: str, kind: str
-) -> Ref:
-    uri = destination.file(name, format)
-    stats, entry = _put(produce, destination, uri)
-    return destination.reference(options, stats.schema, path=uri, format=format, type=kind, **entry)
+def write_stream(batches: Iterator[Batch], destination: Destination, options: WriteOptions) -> Ref:
+    """Write the batches as they come, in constant memory."""
+    first = [next(batches)]
+    stored_type = type_of_batch(first[0])
+    format = formats.choose(stored_type, options.format, destination.suffix, streamed=True)
+    name, batches, lost = destination.next_name(), put_back(first, batches), LostTraits()
+    if not format.keeps_dtypes(exact=options.exact):
+        batches = _noting_traits(batches, lost)
+    if destination.suffix or options.one_file:
+        whole = partial(format.write_stream, batches, exact=options.exact)
+        stats, fields = _write_file(whole, destination, destination.file_uri(name, format.name))
+    else:
+        parts = (_encode_now(batch, format, options.exact) for batch in batches)
+        stats, fields = _write_parts(parts, destination, name, format, is_stream=True)
+    return destination.reference(options, stats, **fields, **lost.fields(), format=format.name, type=stored_type)
 
 
-def write_parts(
-    producers: Iterable[Produce],
-    destination: Destination,
-    options: WriteOptions,
-    folder: str,
-    format: str,
-    kind: str,
-    *,
-    split: bool,
-) -> Ref:
-    def write_part(numbered: tuple[int, Produce]) -> tuple[WriteStats, manifest.Part]:
-        manifest.check_count(numbered[0] + 1)
-        name = names.part_name(numbered[0], formats.EXTENSIONS[format])
-        stats, entry = _put(numbered[1], destination, f"{folder}/{name}")
-        return stats, {"name": name, **entry}
+def _noting_traits(batches: Iterator[Batch], lost: LostTraits) -> Iterator[Batch]:
+    for batch in batches:
+        if isinstance(batch, TableBatch):
+            lost.add(batch.value())
+        yield batch
+        del batch
 
-    # A stream's parts wait in memory, and those of a table do not exist until their turn.
-    workers = destination.store.workers
-    workers, ahead = (workers, 4 * workers) if split else (2, 0)
-    total, parts = WriteStats(0, []), []
-    for stats, part in threads.ordered(write_part, enumerate(producers), workers, ahead):
+
+def _encode_now(batch: Batch, format: Format, exact: bool) -> Part:
+    """Encode before the generator goes on and can change the batch. Only the upload happens meanwhile."""
+    pieces: list[bytes] = []
+    draft = Sink(lambda data: pieces.append(bytes(data)))
+    stats = format.write_batch(batch, draft, exact=exact)
+
+    def upload(sink: Sink) -> WriteStats:
+        sink.adopt(draft, pieces)
+        return stats
+
+    return upload
+
+
+def _write_file(part: Part, destination: Destination, uri: str) -> tuple[WriteStats, dict[str, object]]:
+    """Returns the stats, and the fields that describe the file in a reference."""
+    with destination.create(uri) as sink:
+        stats = part(sink)
+    return stats, {"path": uri, "row_count": stats.rows, **sink.entry()} | ({"tagged": True} if stats.has_tags else {})
+
+
+def _write_parts(
+    parts: Iterable[Part], destination: Destination, folder: str, format: Format, *, is_stream: bool
+) -> tuple[WriteStats, dict[str, object]]:
+    def write_part(numbered: tuple[int, Part]) -> tuple[WriteStats, manifest.Entry]:
+        number, part = numbered
+        manifest.check_count(number + 1)
+        name = names.part_name(number, formats.extension(format.name))
+        stats, fields = _write_file(part, destination, f"{folder}/{name}")
+        del fields["path"]
+        return stats, {"name": name, **fields}
+
+    # A stream's parts wait in memory, while those of a table do not exist until their turn.
+    workers, ahead = (2, 0) if is_stream else (destination.store.workers, 4 * destination.store.workers)
+    total, entries = WriteStats(0, []), []
+    for stats, entry in threads.ordered(write_part, enumerate(parts), workers, ahead):
         total = total.plus(stats)
-        parts.append(part)
-    fields = manifest.write(destination, folder, parts, split=split)
-    return destination.reference(options, total.schema, **fields, format=format, type=kind)
-
-
-def _put(produce: Produce, destination: Destination, uri: str) -> tuple[WriteStats, dict[str, Any]]:
-    stats, entry = destination.put(uri, produce)
-    return stats, {"row_count": stats.rows, **entry} | ({"tagged": True} if stats.tagged else {})
+        entries.append(entry)
+    return total, manifest.write(destination, folder, entries, is_stream=is_stream)

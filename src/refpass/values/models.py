@@ -3,22 +3,27 @@
 import dataclasses
 import enum
 import typing
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from importlib import import_module
 from typing import Any
 
 from refpass.errors import LossyValue, brief
-from refpass.values import hints
-from refpass.values.scalars import type_name
+from refpass.values import annotations, walk
+from refpass.values.type_names import type_name
 
-_hints_of = lru_cache(maxsize=256)(hints.of_class)
+_hints_of = lru_cache(maxsize=256)(annotations.of_class)
 
 
-def is_model(cls: Any) -> bool:
+def is_model(cls: object) -> bool:
     markers = ("__dataclass_fields__", "__attrs_attrs__", "__pydantic_fields_set__")
     return isinstance(cls, type) and any(hasattr(cls, marker) for marker in markers)
+
+
+def is_record(value: object) -> bool:
+    """Whether this can be one row of a table: a dict or a model."""
+    return isinstance(value, dict) or is_model(type(value))
 
 
 def _is_pydantic(cls: type) -> bool:
@@ -50,27 +55,32 @@ def simplify(value: Any, model: Any) -> Any:
     raise LossyValue(f"a {type_name(type(value))} in a model cannot be stored exactly. Give the field a plain type.")
 
 
-def prove(model: Any, record: Callable[[], Any], *, converted: bool) -> None:
-    """Refuse a model that its record would not give back. `converted` says that a field held a model or an enum."""
+def needs_round_trip(model: object, *, has_converted_fields: bool) -> bool:
+    """A Pydantic validator may change any field. In other models, only nested models and enums are at risk."""
+    return has_converted_fields or _is_pydantic(type(model))
+
+
+def check_round_trip(model: object, record: dict[str, Any]) -> None:
+    """Refuse a model that its record would not give back."""
     cls: Any = type(model)
-    if _is_pydantic(cls):  # a validator may change any field
-        rebuilt = rebuild(record(), cls)
+    if _is_pydantic(cls):
+        rebuilt = rebuild(record, cls)
         if repr(rebuilt) != repr(model) and fields(rebuilt) != fields(model):  # NaN is equal only in a repr
             raise LossyValue(
                 f"validating the fields of a {cls.__name__} again changes them. Return .model_dump() instead."
             )
-    elif converted:
-        for name, stored in record().items():
-            hint = _hints_of(cls).get(name, Any)
-            try:
-                kept = _alike(getattr(model, name), rebuild(stored, hint), as_dicts=not _names_model(hint))
-            except LossyValue:
-                kept = False
-            if not kept:
-                raise LossyValue(
-                    f"the annotation of {cls.__name__}.{name} would not rebuild its value. "
-                    "Name there just the class that it holds, and define that class at the top of a module."
-                )
+        return
+    for name, stored in record.items():
+        hint = _hints_of(cls).get(name, Any)
+        try:
+            is_kept = _alike(getattr(model, name), rebuild(stored, hint), as_dicts=not _names_model(hint))
+        except LossyValue:
+            is_kept = False
+        if not is_kept:
+            raise LossyValue(
+                f"the annotation of {cls.__name__}.{name} would not rebuild its value. "
+                "Name there just the class that it holds, and define that class at the top of a module."
+            )
 
 
 def _alike(before: Any, after: Any, *, as_dicts: bool) -> bool:
@@ -86,11 +96,18 @@ def _alike(before: Any, after: Any, *, as_dicts: bool) -> bool:
 
 
 def as_plain(value: Any) -> Any:
-    """With each model as a dict and each enum as its value."""
-    value = fields(value) if is_model(type(value)) else value.value if isinstance(value, enum.Enum) else value
-    if type(value) is dict:
-        return {key: as_plain(item) for key, item in value.items()}
-    return list(map(as_plain, value)) if type(value) is list else value
+    """The value with each model as a dict, and each enum as its value."""
+    walker = walk.Walker()
+
+    def visit(item: Any) -> Any:
+        if is_model(type(item)):
+            record = fields(item)
+            return walk.with_members(record, walker.visit(item, record.items(), visit))
+        if isinstance(item, enum.Enum):
+            return item.value
+        return walker.rebuild(item, visit) if type(item) in (dict, list) else item
+
+    return visit(value)
 
 
 def rebuild(value: Any, hint: Any) -> Any:
@@ -100,7 +117,7 @@ def rebuild(value: Any, hint: Any) -> Any:
         return rebuild(value, arguments[0])
     if value is None or not _names_model(hint):
         return value
-    if len(options := hints.alternatives(hint)) > 1:
+    if len(options := annotations.alternatives(hint)) > 1:
         return _rebuild_one_of(value, options)
     if origin is typing.Literal:
         return next((member for member in arguments if getattr(member, "value", member) == value), value)

@@ -1,18 +1,53 @@
 """Parquet, tuned for speed, with a checksum for each block in the footer."""
 
-from refpass.formats.parquet.pieces import write_pieces
-from refpass.formats.parquet.reading import decode, fetch, head, read, select
-from refpass.formats.parquet.writing import encode, rows_per_part, write, write_rows
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
 
-__all__ = [
-    "decode",
-    "encode",
-    "fetch",
-    "head",
-    "read",
-    "rows_per_part",
-    "select",
-    "write",
-    "write_pieces",
-    "write_rows",
-]
+from refpass.filters.selection import Selection
+from refpass.formats.checksums import Sink, Source
+from refpass.formats.parquet import reading, streams, writing
+from refpass.formats.protocol import Batch, Format, Head, Part, WriteStats
+from refpass.values import kinds
+from refpass.values.rows import EncodedRows
+
+
+class Parquet(Format):
+    name = "parquet"
+
+    def write(self, value: Any, sink: Sink, *, exact: bool) -> WriteStats:
+        return writing.write(value, sink, exact=exact)
+
+    def read(self, source: Source, stored_type: str) -> Any:
+        return self.assemble([self.fetch(source, stored_type, Selection())], stored_type)
+
+    def keeps_dtypes(self, *, exact: bool) -> bool:
+        return exact
+
+    def split(self, value: Any, *, exact: bool, one_file: bool) -> Sequence[Part]:
+        encoded = writing.encode(value, exact=exact)
+        rows, step = range(encoded.rows), writing.rows_per_part(encoded)
+        runs = [rows] if one_file or not rows else [rows[start : start + step] for start in rows[::step]]
+        return [partial(writing.write_rows, encoded, run) for run in runs]
+
+    def write_stream(self, batches: Iterator[Batch], sink: Sink, *, exact: bool) -> WriteStats:
+        return streams.write(batches, sink, exact=exact)
+
+    def fetch(self, source: Source, stored_type: str, selection: Selection) -> EncodedRows:
+        return next(reading.fetch(source, kinds.named(stored_type), selection, batched=False))
+
+    def assemble(self, fetched: list[EncodedRows], stored_type: str) -> Any:
+        return reading.decode(fetched, kinds.named(stored_type))
+
+    def read_batches(self, source: Source, stored_type: str, selection: Selection) -> Iterator[Any]:
+        for rows in reading.fetch(source, kinds.named(stored_type), selection, batched=True):
+            yield self.assemble([rows], stored_type)
+
+    def head(self, source: Source, stored_type: str, rows: int) -> Head:
+        return reading.head(source, rows)
+
+    def check_rows(self, source: Source, stored_type: str) -> None:
+        reading.head(source, 1)  # the footer has the count
+
+
+FORMAT = Parquet()

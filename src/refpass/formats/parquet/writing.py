@@ -5,13 +5,16 @@ from itertools import chain
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from refpass.errors import LossyValue, brief
-from refpass.formats import WriteStats, collector
+from refpass.formats import collector
 from refpass.formats.checksums import Sink
-from refpass.values import arrow, kinds
-from refpass.values.table import EncodedTable, has_layout, unique_names
+from refpass.formats.protocol import WriteStats
+from refpass.values import tables
+from refpass.values.columns.arrow import encode_column
+from refpass.values.columns.encoded import EncodedTable, has_layout, unique_names
 
 BLOCKS_KEY = "refpass.blocks"
 _PART_BYTES = 16 * 2**20
@@ -22,16 +25,19 @@ _SAMPLE = 2048
 
 @collector.paused()
 def encode(value: Any, *, exact: bool) -> EncodedTable:
-    kind = kinds.kind_of(value)
-    module = kinds.module(kind if kind in kinds.TABLES else kinds.RECORDS)
+    kind = tables.kind_of(value)
     if exact:
-        encoded: EncodedTable = module.encode(value)
-        return encoded
-    table = arrow.without_nan(module.to_arrow(value, exact=False))
+        return kind.encode(value)
+    table = kind.to_arrow(value, exact=False)
     encoded = EncodedTable(table.num_rows, plain=True)
     for name, column in zip(unique_names(table.column_names), table.columns, strict=True):
-        encoded.add(name, name, arrow.encode_column(column)[0], {})
+        encoded.add(name, name, encode_column(_for_outside_readers(column))[0], {})
     return encoded
+
+
+def _for_outside_readers(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """They expect null in place of NaN."""
+    return pc.if_else(pc.is_nan(column), None, column) if column.type in (pa.float32(), pa.float64()) else column
 
 
 def rows_per_part(encoded: EncodedTable) -> int:
@@ -49,17 +55,21 @@ def write(value: Any, sink: Sink, *, exact: bool) -> WriteStats:
 def write_rows(encoded: EncodedTable, rows: range, sink: Sink) -> WriteStats:
     step = rows_per_part(encoded)
     write_tables((encoded.take(start, min(start + step, rows.stop)) for start in rows[::step] or [0]), sink)
-    return WriteStats(len(rows), encoded.describe())
+    return stats_of(encoded, len(rows))
 
 
-def write_tables(tables: Iterable[Any], sink: Sink) -> None:
+def stats_of(encoded: EncodedTable, rows: int) -> WriteStats:
+    return WriteStats(rows, encoded.describe(), version=encoded.version)
+
+
+def write_tables(pieces: Iterable[pa.Table], sink: Sink) -> None:
     """Write tables of one schema, at least one, as one file."""
-    tables = iter(tables)
+    pieces = iter(pieces)
     sink.start_blocks()
     try:
-        first = next(tables)
+        first = next(pieces)
         with pq.ParquetWriter(sink, first.schema, **_tuning(first)) as writer:
-            for table in chain([first], tables):
+            for table in chain([first], pieces):
                 groups = -(-table.num_rows // _GROUP_ROWS)
                 writer.write_table(table, row_group_size=-(-table.num_rows // groups) if groups else None)
             writer.add_key_value_metadata({BLOCKS_KEY: sink.end_blocks()})
@@ -67,7 +77,7 @@ def write_tables(tables: Iterable[Any], sink: Sink) -> None:
         raise LossyValue(f"Parquet cannot hold this table ({brief(str(error), 200)}). Cast that column.") from None
 
 
-def _tuning(table: Any) -> dict[str, Any]:
+def _tuning(table: pa.Table) -> dict[str, Any]:
     """Building a dictionary of distinct values, or compressing random floats, takes time and saves nothing."""
     # A small file gains nothing from the fastest encodings, and one for outside readers must open anywhere.
     if table.num_rows < 2 * _SAMPLE and table.nbytes < 2**20:
@@ -84,7 +94,7 @@ def _tuning(table: Any) -> dict[str, Any]:
     return {"use_dictionary": dictionaries, "compression": codecs, "column_encoding": encodings or None}
 
 
-def _leaves(path: str, array: Any) -> list[tuple[str, Any]]:
+def _leaves(path: str, array: pa.Array) -> list[tuple[str, pa.Array]]:
     """The values of each Parquet column in `array`, under the path by which the writer knows it."""
     kind = array.type
     if pa.types.is_map(kind):
@@ -95,13 +105,13 @@ def _leaves(path: str, array: Any) -> list[tuple[str, Any]]:
     return _leaves(f"{path}.list.element", array.flatten()) if kind.num_fields else [(path, array[:_SAMPLE])]
 
 
-def _repeats(sample: Any) -> bool:
+def _repeats(sample: pa.Array) -> bool:
     if pa.types.is_dictionary(sample.type):
         return True
     return sample.type != pa.float16() and len(sample.unique()) <= 0.9 * len(sample)
 
 
-def _is_narrow(sample: Any) -> bool:
+def _is_narrow(sample: pa.Array) -> bool:
     """Whether these are 64-bit numbers that leave some of their bits unused."""
     if sample.type != pa.int64() and not pa.types.is_timestamp(sample.type):
         return False
@@ -109,7 +119,7 @@ def _is_narrow(sample: Any) -> bool:
     return bool(len(numbers)) and int(numbers.max()) - int(numbers.min()) < 2**48
 
 
-def _is_noise(sample: Any) -> bool:
+def _is_noise(sample: pa.Array) -> bool:
     if sample.type not in (pa.float32(), pa.float64()):
         return False
     raw = sample.drop_null().to_numpy().tobytes()

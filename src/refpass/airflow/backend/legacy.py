@@ -1,0 +1,62 @@
+"""What other backends left in the database, so that switching is safe in the middle of a run."""
+
+import io
+import re
+from typing import Any
+
+from refpass.airflow import compat, connections, settings
+from refpass.airflow.compat import xcoms
+from refpass.errors import CorruptData, MissingData, StorageError
+from refpass.storage import uri
+
+_S3_KEY = "__xcom_s3__"
+_UUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+# The names that common.io gives its objects. A task may well return another path in the same bucket.
+_COMMON_IO_NAME = re.compile(rf"/({_UUID}|(ti|write)-{_UUID}/[^/]+\.json)(\.\w+)?$")
+
+
+def resolve(value: Any) -> Any:
+    if type(value) is dict and len(value) == 1 and type(value.get(_S3_KEY)) is str:
+        location = uri.parse(value[_S3_KEY])
+        settings.read_policy().enforce(location)
+        store = connections.open_store(location)
+        return _decode(store.read(location.uri, 0, store.stat(location.uri).size), location.uri)
+    if type(value) is str and "://" in value and _COMMON_IO_NAME.search(value[-400:]):
+        return _from_common_io(value)
+    return value
+
+
+def _from_common_io(text: str) -> Any:
+    if not (configured := compat.conf().get("common.io", "xcom_objectstorage_path", fallback="")):
+        return text
+    base = compat.object_storage_path(configured)
+    prefix = uri.join(str(base), "")
+    if not text.startswith(prefix) or ".." in text.split("/"):
+        return text
+    shown = uri.redact(text)
+    try:
+        data = (base / text.removeprefix(prefix)).read_bytes()
+    except FileNotFoundError:
+        raise MissingData(f"{shown}, from the common.io backend, does not exist. Clear the producing task.") from None
+    except Exception as error:  # stores raise more than OSError
+        raise StorageError(f"cannot read {shown} ({type(error).__name__}). Check the common.io connection.") from None
+    return _decode(data, shown)
+
+
+def _decode(data: bytes, path: str) -> Any:
+    """These objects have no checksum, so only one that no longer parses is known to be damaged."""
+    from fsspec.compression import compr
+    from fsspec.utils import infer_compression
+
+    try:
+        if path.endswith(".parquet"):
+            import pandas as pd
+
+            return pd.read_parquet(io.BytesIO(data))
+        codec = infer_compression(path)
+        return xcoms.decode_json(compr[codec](io.BytesIO(data), mode="rb").read() if codec else data)
+    except Exception as error:  # each codec fails in its own way
+        raise CorruptData(
+            f"{path}, from an earlier XCom backend, cannot be decoded ({type(error).__name__}). "
+            "Clear the producing task to write it again."
+        ) from None

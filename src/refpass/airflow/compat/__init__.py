@@ -1,0 +1,101 @@
+"""Everything that depends on Airflow's version or on its internals. No other module names either.
+
+`internals` lists each class and attribute that is used. `refpass doctor` and the tests check that whole list.
+"""
+
+import os
+import sys
+from typing import Any, TypeAlias
+
+from refpass.airflow.compat.internals import V3_1, find, is_airflow_2, is_instance, version
+
+# Airflow's own objects. Their types differ between the supported versions.
+Context: TypeAlias = Any
+Dag: TypeAlias = Any
+Operator: TypeAlias = Any
+TaskInstance: TypeAlias = Any
+
+
+def conf() -> Any:
+    return find("conf")
+
+
+def airflow_home() -> str:
+    return str(find("get_airflow_home")())
+
+
+def database_url() -> str:
+    return str(find("server_conf").get("database", "sql_alchemy_conn"))
+
+
+def allow_database_access() -> None:
+    """Let this process read connections from the database, as Airflow's own commands do."""
+    os.environ.setdefault("_AIRFLOW_PROCESS_CONTEXT", "server")
+
+
+def task() -> Any:
+    return find("task")
+
+
+def base_xcom() -> Any:
+    return find("BaseXCom")
+
+
+def xcom_class() -> Any:
+    return find("XCom")
+
+
+def plugin_class() -> Any:
+    return find("AirflowPlugin")
+
+
+def skip(reason: str) -> Exception:
+    error: Exception = find("AirflowSkipException")(reason)
+    return error
+
+
+def context_keys() -> set[str]:
+    return set(find("KNOWN_CONTEXT_KEYS"))
+
+
+def current_context() -> Context | None:
+    """The running task's context, or None. Airflow is not loaded to find out."""
+    stack = find("_CURRENT_CONTEXT") if "airflow" in sys.modules else None
+    return stack[-1] if stack else None
+
+
+def running_task_instance() -> TaskInstance:
+    return find("_CURRENT_CONTEXT")[-1]["ti"]
+
+
+def current_dag() -> Dag | None:
+    dags = find("DagContext")
+    return dags.get_current_dag() if is_airflow_2() else dags.get_current()
+
+
+def get_connection(conn_id: str) -> Any | None:
+    """The connection, or None if there is none of this name."""
+    try:
+        return find("BaseHook").get_connection(conn_id)
+    except Exception as error:
+        if is_instance(error, "AirflowNotFoundException"):
+            return None
+        raise
+
+
+def get_fs(scheme: str, conn_id: str) -> Any | None:
+    """The provider's fsspec file system for a connection, or None if no installed provider knows the scheme."""
+    try:
+        return find("get_fs")(scheme, conn_id)
+    except ValueError as error:
+        if "No filesystem registered" in str(error):
+            return None
+        raise
+
+
+def object_storage_path(uri: str) -> Any:
+    return find("ObjectStoragePath")(uri)
+
+
+def has_external_views() -> bool:
+    return version() >= V3_1

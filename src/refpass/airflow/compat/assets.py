@@ -1,0 +1,58 @@
+"""Assets and their events. Airflow 2.11 calls them datasets."""
+
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any
+
+from refpass.airflow.compat import Context
+from refpass.airflow.compat.internals import find, is_airflow_2, is_instance
+
+
+def is_asset(value: object) -> bool:
+    return is_instance(value, "Asset", "AssetRef")
+
+
+def is_asset_definition(value: object) -> bool:
+    """Whether this is what `@asset` or `@asset.multi` makes of a function."""
+    return is_asset(value) or is_instance(value, "MultiAssetDefinition")
+
+
+def is_metadata(value: object) -> bool:
+    return type(value) is not dict and is_instance(value, "Metadata")
+
+
+def record_metadata(metadata: Any, context: Context) -> None:
+    """What Airflow's runner does with a yielded Metadata."""
+    if is_airflow_2():
+        asset, alias = find("Asset")(metadata.uri), metadata.alias_name and find("AssetAlias")(metadata.alias_name)
+    else:
+        asset, alias = metadata.asset, metadata.alias
+    context["outlet_events"][asset].extra.update(metadata.extra)
+    if alias:
+        context["outlet_events"][alias].add(asset, extra=dict(metadata.extra))
+
+
+def outlet_extras(context: Context) -> Iterator[dict[str, Any]]:
+    """The `extra` of each event that the running task will emit."""
+    for outlet in context["ti"].task.outlets:
+        if is_asset(outlet):
+            yield context["outlet_events"][outlet].extra
+        elif is_instance(outlet, "AssetAlias"):
+            accessor = context["outlet_events"][outlet]
+            for event in accessor.dataset_alias_events if is_airflow_2() else accessor.asset_alias_events:
+                yield event.extra
+
+
+def triggering_events(asset: Any, context: Context) -> list[Any]:
+    if is_airflow_2():
+        return list(context["triggering_dataset_events"].get(asset.uri, ()))
+    return list(context["triggering_asset_events"].get(asset, ()))
+
+
+def latest_event(asset: Any) -> list[Any]:
+    if is_airflow_2():
+        with find("create_session")() as session:
+            events = find("InletEventsAccessors")([asset], session=session)[asset]
+            return [SimpleNamespace(extra=event.extra, timestamp=event.timestamp) for event in events[-1:]]
+    events = find("InletEventsAccessors")([asset])[asset]
+    return list(events.ascending(False).limit(1) if hasattr(events, "limit") else events[-1:])

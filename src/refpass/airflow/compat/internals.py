@@ -1,0 +1,144 @@
+"""Where each supported version of Airflow keeps what refpass uses. A name that is gone is an error, never a default.
+
+Airflow is imported only inside functions: it loads the XCom backend, and so this module, while it is starting.
+"""
+
+import sys
+from functools import cache
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from refpass.errors import ConfigError
+
+Version = tuple[int, int]
+V2, V3, V3_1, V3_2, V3_4 = (2, 0), (3, 0), (3, 1), (3, 2), (3, 4)
+
+
+class Internal(NamedTuple):
+    homes: dict[Version, str | None]  # from each version on: "module", "module:other name", or None if there is none
+    attributes: tuple[str, ...] = ()  # those that refpass reads from it
+
+
+def _in(v2: str | None, v3: str | None, *attributes: str) -> Internal:
+    return Internal({V2: v2, V3: v3}, attributes)
+
+
+_SDK, _STANDARD = "airflow.sdk", "airflow.providers.standard"
+_XCOM_ARGS = ("airflow.models.xcom_arg", f"{_SDK}.definitions.xcom_arg")
+_DECORATORS = ("airflow.decorators.base", f"{_SDK}.bases.decorator")
+_PYTHON = ("airflow.operators.python", f"{_STANDARD}.operators.python")
+INTERNALS = {
+    "conf": Internal({V2: "airflow.configuration", V3_2: f"{_SDK}.configuration"}),
+    "server_conf": Internal({V2: "airflow.configuration:conf"}),
+    "get_airflow_home": Internal({V2: "airflow.configuration"}),
+    "task": _in("airflow.decorators", _SDK),
+    "AirflowPlugin": Internal({V2: "airflow.plugins_manager"}),
+    "AirflowSkipException": Internal({V2: "airflow.exceptions", V3_2: f"{_SDK}.exceptions"}),
+    "AirflowNotFoundException": Internal({V2: "airflow.exceptions", V3_2: f"{_SDK}.exceptions"}),
+    "BaseHook": Internal({V2: "airflow.hooks.base", V3_1: f"{_SDK}.bases.hook"}, ("get_connection",)),
+    "get_fs": Internal({V2: "airflow.io", V3_1: f"{_SDK}.io"}),
+    "ObjectStoragePath": _in("airflow.io.path", _SDK),
+    # The running task and the DAG that is being defined
+    "_CURRENT_CONTEXT": _in("airflow.models.taskinstance", f"{_SDK}.definitions._internal.contextmanager"),
+    "KNOWN_CONTEXT_KEYS": Internal({V2: "airflow.utils.context", V3_2: f"{_SDK}.definitions.context"}),
+    "DagContext": _in("airflow.models.dag", f"{_SDK}.definitions._internal.contextmanager"),
+    "DagRun": _in("airflow.models", None, "find"),
+    "create_session": _in("airflow.utils.session", None),
+    # Tasks
+    "BaseOperator": _in("airflow.models.baseoperator", f"{_SDK}.bases.operator", "pre_execute", "template_fields"),
+    "MappedOperator": _in(
+        "airflow.models.mappedoperator",
+        f"{_SDK}.definitions.mappedoperator",
+        *("operator_class", "partial_kwargs", "_get_specified_expand_input"),
+    ),
+    "_TaskDecorator": _in(*_DECORATORS, "function", "operator_class", "multiple_outputs", "_infer_multiple_outputs"),
+    "DecoratedOperator": _in(*_DECORATORS, "get_python_source"),
+    "PythonOperator": _in(*_PYTHON, "execute_callable"),
+    "ShortCircuitOperator": _in(*_PYTHON),
+    "_BasePythonVirtualenvOperator": _in(*_PYTHON, "get_python_source"),
+    "BranchMixIn": _in("airflow.operators.branch", f"{_STANDARD}.operators.branch", "do_branch"),
+    "PokeReturnValue": _in("airflow.sensors.base", f"{_SDK}.bases.sensor"),
+    # Results as arguments
+    "XComArg": _in(*_XCOM_ARGS, "iter_references"),
+    **{name: _in(*_XCOM_ARGS) for name in ("PlainXComArg", "MapXComArg", "ZipXComArg", "ConcatXComArg")},
+    **{name: _in(*_XCOM_ARGS) for name in ("_MapResult", "_ZipResult", "_ConcatResult")},
+    "MappedArgument": _in("airflow.models.expandinput", f"{_SDK}.definitions._internal.expandinput", "_input", "_key"),
+    "LazyXComSequence": _in("airflow.models.xcom:LazyXComSelectSequence", f"{_SDK}.execution_time.lazy_sequence"),
+    "BaseXCom": _in("airflow.models.xcom", f"{_SDK}.bases.xcom", "serialize_value", "deserialize_value"),
+    "XCom": _in("airflow.models.xcom", f"{_SDK}.execution_time.xcom"),
+    "XComDecoder": Internal({V2: "airflow.utils.json"}),
+    # Assets, which 2.11 calls datasets
+    "Asset": _in("airflow.datasets:Dataset", _SDK),
+    "AssetAlias": _in("airflow.datasets:DatasetAlias", _SDK),
+    "AssetRef": _in(None, f"{_SDK}.definitions.asset"),
+    "MultiAssetDefinition": _in(None, f"{_SDK}.definitions.asset.decorators"),
+    "Metadata": _in("airflow.datasets.metadata", _SDK),
+    "InletEventsAccessors": _in("airflow.utils.context", f"{_SDK}.execution_time.context"),
+}
+# Classes of providers that need not be installed. A value can be one only if the module is loaded already.
+OPTIONAL_HOMES = {
+    "DockerOperator": ["airflow.providers.docker.operators.docker"],
+    "KubernetesPodOperator": ["airflow.providers.cncf.kubernetes.operators.pod"],
+    "_StubOperator": [f"{_STANDARD}.decorators.stub"],
+    # The standard provider has a second copy of these on 2.11, and a recent SDK has one of the last.
+    **{name: [_PYTHON[1]] for name in ("PythonOperator", "ShortCircuitOperator", "_BasePythonVirtualenvOperator")},
+    "BranchMixIn": [f"{_STANDARD}.operators.branch", f"{_SDK}.bases.branch"],
+}
+
+
+@cache
+def version() -> Version:
+    major, minor = import_module("airflow").__version__.split(".")[:2]
+    return int(major), int(minor)
+
+
+def is_airflow_2() -> bool:
+    return version() < V3
+
+
+@cache
+def find(name: str) -> Any:
+    """The object of this name in the installed Airflow, or None if this version is known to have none."""
+    homes, attributes = INTERNALS[name]
+    home = homes[max(first for first in homes if first <= version())]
+    return None if home is None else _load(name, home, attributes)
+
+
+def _load(name: str, home: str, attributes: tuple[str, ...] = ()) -> Any:
+    module, _, other_name = home.partition(":")
+    try:
+        found = getattr(import_module(module), other_name or name)
+        for attribute in attributes:
+            if attribute not in getattr(found, "__annotations__", ()):
+                getattr(found, attribute)
+    except (ImportError, AttributeError) as error:
+        raise ConfigError(
+            f"refpass needs {module}.{other_name or name}, which this Airflow does not have as expected ({error}). "
+            "Upgrade refpass, or use a version of Airflow that it supports."
+        ) from None
+    return found
+
+
+def is_subclass(cls: type, *names: str) -> bool:
+    """Whether a class derives from one of these classes of Airflow's. A user's own value loads none of them."""
+    if not any(base.__module__.startswith("airflow.") for base in cls.__mro__):
+        return False
+    classes = [find(name) for name in names if name in INTERNALS]
+    classes += [_load(name, home) for name in names for home in OPTIONAL_HOMES.get(name, ()) if home in sys.modules]
+    return any(each in cls.__mro__ for each in classes)
+
+
+def is_instance(value: object, *names: str) -> bool:
+    """By the value's own type, since `isinstance` makes the proxies in a 2.x context warn."""
+    return is_subclass(type(value), *names)
+
+
+def missing() -> list[str]:
+    """What is wrong with each internal that the installed Airflow lacks."""
+    faults = []
+    for name in INTERNALS:
+        try:
+            find(name)
+        except ConfigError as error:
+            faults.append(str(error))
+    return faults

@@ -1,0 +1,84 @@
+"""XComs: how Airflow serializes them, and the objects that stand for them in a task's arguments."""
+
+import json
+import sys
+from types import FrameType, SimpleNamespace
+from typing import Any
+
+from refpass.airflow.compat import TaskInstance, base_xcom
+from refpass.airflow.compat.internals import find, is_airflow_2, is_instance, is_subclass
+
+RETURN_KEY = "return_value"
+
+
+def is_airflows_own_key(key: str) -> bool:
+    """The scheduler and the API server read these straight from the database."""
+    return key in ("skipmixin_key", "past_depends_met") or key.startswith("_link_")
+
+
+def to_row_bytes(serialized: object) -> bytes:
+    """What Airflow's serializer made of a value, as the bytes that the database would hold."""
+    return serialized if isinstance(serialized, bytes) else json.dumps(serialized).encode()
+
+
+def from_row_bytes(data: bytes) -> Any:
+    return base_xcom().deserialize_value(SimpleNamespace(value=data if is_airflow_2() else json.loads(data)))
+
+
+def decode_json(data: bytes) -> Any:
+    return json.loads(data, cls=find("XComDecoder"))
+
+
+def is_xcom_arg(value: object) -> bool:
+    """Whether this stands for a task's result, or for a `.map()`, `.zip()` or `.concat()` of results."""
+    return is_instance(value, "XComArg")
+
+
+def is_plain_arg(value: object) -> bool:
+    return is_instance(value, "PlainXComArg")
+
+
+def is_map_arg(value: object) -> bool:
+    return is_instance(value, "MapXComArg")
+
+
+def is_zip_arg(value: object) -> bool:
+    return is_instance(value, "ZipXComArg")
+
+
+def group_argument(value: Any) -> tuple[Any, str] | None:
+    """For an argument of a mapped task group: what the group maps over, and the argument's name."""
+    return (value._input.value, value._key) if is_instance(value, "MappedArgument") else None
+
+
+def is_lazy_results(cls: type) -> bool:
+    """Whether this is the class in which the results of a mapped task arrive."""
+    return is_subclass(cls, "LazyXComSequence")
+
+
+def is_lazy_view(cls: type) -> bool:
+    """Whether this is the class in which a `.map()`, `.zip()` or `.concat()` arrives."""
+    return is_subclass(cls, "_MapResult", "_ZipResult", "_ConcatResult")
+
+
+def fetch_all(lazy: Any) -> list[Any]:
+    """In one call. On 3.x, iterating makes one for each item."""
+    return list(lazy if is_airflow_2() else lazy[:])
+
+
+def results_of_group(argument: Any, given: Any, ti: TaskInstance) -> Any:
+    """The results of a task in a mapped group. Up to 3.3, `given` is a bare value if there was one instance."""
+    if is_lazy_results(type(given)):
+        return given
+    if is_airflow_2():
+        return [] if given is None else [given]
+    return find("LazyXComSequence")(xcom_arg=argument, ti=ti)
+
+
+def is_picking_one_item() -> bool:
+    """Whether Airflow is reading an XCom only to pick a mapped instance's item. Its backend API does not say."""
+    picking_module = find("MappedArgument").__module__
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_globals.get("__name__") != picking_module:
+        frame = frame.f_back
+    return frame is not None

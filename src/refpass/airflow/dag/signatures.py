@@ -1,0 +1,42 @@
+"""The parameters and annotations of a task's function."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from refpass.handoff import annotations
+from refpass.handoff.annotations import AS_STORED, ArgumentSpec
+from refpass.values.annotations import Scope
+
+Function = Callable[..., Any]
+_MAX_WRAPPERS = 100
+
+
+def layers(function: object) -> Iterator[Any]:
+    """A callable, and each one that it wraps."""
+    for _ in range(_MAX_WRAPPERS):
+        yield function
+        inner = (getattr(function, name) for name in ("__func__", "__wrapped__", "func") if hasattr(function, name))
+        if (function := next(inner, None)) is None:
+            return
+
+
+def spec_of(function: Function, name: str, local_names: Mapping[str, Any] | None = None) -> ArgumentSpec:
+    """What the annotation of a parameter, or of "return", asks for."""
+    signature = inspect.signature(function)
+    if name == "return":
+        annotation = signature.return_annotation
+    else:
+        annotation = getattr(signature.parameters.get(name), "annotation", signature.empty)
+    if annotation is signature.empty:
+        return AS_STORED
+    *_, innermost = layers(function)
+    return annotations.parse(Scope(getattr(innermost, "__globals__", {}), local_names).resolve(annotation))
+
+
+def positional_names(function: Function, count: int) -> list[str]:
+    """A name for each positional argument. Those that `*args` takes are numbered."""
+    parameters = inspect.signature(function).parameters.values()
+    named = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)][:count]
+    star = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")
+    return named + [f"{star}[{n}]" for n in range(count - len(named))]

@@ -1,0 +1,69 @@
+"""A task's URI, rendered over its context."""
+
+import mimetypes
+import re
+from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import Any
+
+from jinja2 import StrictUndefined, meta
+
+from refpass import formats
+from refpass.airflow.compat import Context
+from refpass.airflow.dag.spec import is_template
+from refpass.errors import ConfigError, brief
+from refpass.storage import names, uri
+from refpass.storage.uri import Location
+
+_NEED_A_DATE = re.compile(r"\b(ds|ts|logical_date|data_interval_\w+)(_nodash\w*)?\b")
+
+
+def render(template: str, context: Context, arguments: Mapping[str, Any]) -> tuple[Location, str]:
+    """The location, and its suffix if it is a fixed file path."""
+    text = _text(template, context, arguments) if is_template(template) else template
+    fixed = re.split(r"\{[{%#]", template)[0]
+    if is_template(template) and ".." in text[fixed.rfind("/") + 1 :].split("/"):
+        raise ConfigError(f"the URI {_shown(template)} became {_shown(text)}, which climbs with '..'. Fix that value.")
+    location, suffix = uri.parse(text), uri.suffix(text)
+    # The dot in a DAG id or a host name starts no suffix.
+    if (
+        not template.lower().endswith(suffix)
+        and suffix not in formats.by_suffix()
+        and not mimetypes.guess_type(text)[0]
+    ):
+        suffix = ""
+    if suffix and context["ti"].map_index >= 0 and not re.search(r"\{[{%][^}]*\b(map_index|args)\b", template):
+        raise ConfigError(
+            f"every instance of this mapped task would write {location.uri}. "
+            "Put {{ map_index }} or {{ args.<name> }} in the URI, or give a prefix, which ends in '/'."
+        )
+    return location, suffix
+
+
+def _text(template: str, context: Context, arguments: Mapping[str, Any]) -> str:
+    ti = context["ti"]
+    added = {name: getattr(ti, name) for name in ("dag_id", "task_id", "map_index", "try_number")}
+    added["args"] = SimpleNamespace(**arguments)  # on a dict, `args.items` would be its method
+    is_remote = "://" in template and not template.startswith("file:")
+
+    def finalize(value: Any) -> Any:
+        if value is None or (callable(value) and not isinstance(value, StrictUndefined)):
+            raise ValueError(f"an expression in it is {'None' if value is None else 'a function'}")
+        return re.sub(r"[?#]|::", lambda match: names.escape(match[0]), str(value)) if is_remote else value
+
+    try:
+        environment = context["dag"].get_template_env(force_sandboxed=True)
+        environment = environment.overlay(undefined=StrictUndefined, finalize=finalize)
+        # Only the names in use, since 2.x warns about each deprecated one that is read.
+        used = meta.find_undeclared_variables(environment.parse(template))
+        return str(environment.from_string(template).render({n: context[n] for n in used if n in context} | added))
+    except Exception as error:  # a template can call anything
+        dateless = _NEED_A_DATE.search(template) and context.get("logical_date") is None
+        remedy = "This run has no logical date: use {{ run_id }} instead." if dateless else "Fix the template."
+        raise ConfigError(
+            f"the URI {_shown(template)} cannot be rendered: {uri.redact(str(error))}. {remedy}"
+        ) from None
+
+
+def _shown(text: str) -> str:
+    return brief(uri.redact(text), 300)

@@ -1,0 +1,1 @@
+"""The Data page in the UI of Airflow 3.1 and later."""

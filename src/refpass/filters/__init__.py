@@ -1,0 +1,1 @@
+"""Which columns and rows a consumer gets. docs/filters.md says what a filter means."""

@@ -1,0 +1,76 @@
+"""One `Read` applied to one value, which may come in several pieces."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import reduce
+from itertools import chain, compress
+from typing import Any
+
+import numpy as np
+
+from refpass.errors import ConfigError, brief
+from refpass.filters import traits
+from refpass.filters.arrow import Mask
+from refpass.filters.conditions import Condition
+from refpass.filters.read import EVERYTHING, Read
+from refpass.values.columns.records import Record
+
+
+class Selection:
+    """Holds what has been met so far. Call `finish` after the last piece, to refuse what fitted none of them.
+
+    Every condition is tested on every row, so neither the format nor the order of the terms changes an error.
+    """
+
+    def __init__(self, read: Read = EVERYTHING, ref: Mapping[str, Any] | None = None, *, is_stream: bool = False):
+        self.read = read
+        self.pieces_differ = is_stream
+        self._ref = ref or {}
+        self._clauses = [list(map(Condition, clause)) for clause in read.clauses()]
+        self.conditions = list(chain.from_iterable(self._clauses))
+        self._met: dict[Hashable, None] = {}
+        for condition in self.conditions:
+            if condition.is_ordering and traits.had(self._ref, traits.ORDERED, condition.label):
+                raise ConfigError(
+                    f"the filter on {brief(condition.label)} needs the order of its categories, which JSON and "
+                    "exact=False do not store. Use 'in' with the categories that you want, or store it as Parquet."
+                )
+
+    @property
+    def labels(self) -> list[Hashable]:
+        """The columns of the result as a table, however few rows are left."""
+        return list(self._met if self.read.columns is None else self.read.columns)
+
+    def meet(self, labels: Iterable[Hashable]) -> None:
+        """Note the columns of one piece."""
+        self._met.update(dict.fromkeys(labels))
+        if not self.pieces_differ:
+            self._check_labels()
+
+    def mask(self, test: Callable[[Condition], Mask]) -> Mask:
+        """Which rows to keep, given the rows that pass each condition."""
+        return reduce(np.logical_or, (reduce(np.logical_and, map(test, clause)) for clause in self._clauses))
+
+    def of_records(self, value: Any) -> list[Record]:
+        if type(value) is not list or not all(isinstance(record, dict) for record in value):
+            raise ConfigError("columns and filters need a table or a list of records. Remove them for this value.")
+        self.meet(chain.from_iterable(value))
+
+        def test(condition: Condition) -> Mask:
+            was_float32 = traits.had(self._ref, traits.FLOAT32, condition.label)
+            cells = (record.get(condition.label) for record in value)
+            return np.array(condition.match(cells, was_float32=was_float32), bool)
+
+        records = list(compress(value, self.mask(test).tolist())) if self.conditions else value
+        if self.read.columns is None:
+            return records
+        return [{label: record[label] for label in self.read.columns if label in record} for record in records]
+
+    def finish(self) -> None:
+        self._check_labels()
+        for condition in self.conditions:
+            condition.check()
+
+    def _check_labels(self) -> None:
+        """A misspelt column must not pass for one that is empty."""
+        if self._met and (absent := [label for label in self.read.labels() if label not in self._met]):
+            raise ConfigError(f"there is no column {brief(absent[0])}. Choose from {brief(list(self._met), 400)}.")

@@ -1,0 +1,124 @@
+"""What JSON and JSON Lines share: a table is written as its records, and becomes a table again when it is read."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+
+from refpass.errors import CorruptData, LossyValue, brief
+from refpass.filters.scan import select_in_memory
+from refpass.filters.selection import Selection
+from refpass.formats import collector
+from refpass.formats.checksums import Buffer, Source
+from refpass.formats.protocol import Batch, WriteStats
+from refpass.values import kinds, models, plain_json, tables, tagged_json
+from refpass.values.type_names import type_name
+
+_SCHEMA_SAMPLE = 1000
+_TYPE_NAMES = {int: "int64", float: "double", str: "string", bool: "bool", type(None): "null"}
+_dump_lines = msgspec.json.Encoder().encode_lines
+
+
+def serialize(value: Any, dump: Callable[[Any], bytes], *, exact: bool) -> tuple[bytes, WriteStats]:
+    labels = []
+    if tables.is_table(value):
+        kind = tables.kind_of(value)
+        value, labels = kind.to_records(value, for_json=True), kind.labels(value)
+        kind.from_json_records(value[:100])  # what cannot become this kind of table again must fail now
+    if exact:
+        data, has_tags = tagged_json.serialize(value, dump)
+    else:
+        value, has_tags = plain_json.encode(value), False
+        try:
+            data = dump(value)
+        except ValueError as error:
+            raise LossyValue(f"the value has no JSON form ({type(error).__name__}). Fix its text first.") from None
+    value = models.fields(value) if models.is_model(type(value)) else value
+    schema = _describe(value) or [(str(label), "null") for label in labels]
+    return data, WriteStats(tables.count_rows(value), schema, has_tags)
+
+
+def _describe(value: Any) -> list[tuple[str, str]]:
+    """The keys of the first records, each with the type of its first value."""
+    found: dict[Any, type] = {}
+    for record in filter(models.is_record, value[:_SCHEMA_SAMPLE] if type(value) is list else ()):
+        for key, cell in (record if isinstance(record, dict) else models.fields(record)).items():
+            if found.get(key) in (None, type(None)):
+                found[key] = type(cell)
+    return [(str(key), _TYPE_NAMES.get(cls) or type_name(cls)) for key, cls in found.items()]
+
+
+@collector.paused()
+def parse(data: Buffer, load: Callable[[Buffer], Any], *, has_tags: bool) -> Any:
+    try:
+        return tagged_json.decode(load(data)) if has_tags else load(data)
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+        raise CorruptData(
+            f"the file is not the JSON that its reference says ({brief(error)}). Write it again."
+        ) from None
+
+
+def restore(data: Any, source: Source, stored_type: str, selection: Selection) -> Any:
+    """Apply the selection, and turn records back into the kind of table that they came from."""
+    is_table = kinds.is_table_name(stored_type)
+    if is_table and data and not isinstance(data[0], dict):  # the values of an array
+        return select_in_memory(kinds.named(stored_type).from_json_records(data), selection)
+    is_empty = not data
+    if selection.read.narrows:
+        data = selection.of_records(data)
+    if not is_table:
+        return data
+    kind = kinds.named(stored_type)
+    labels = selection.labels or ([name for name, _ in source.entry.get("schema", ())] if is_empty else [])
+    return kind.from_json_records(data, [] if kind.is_one_column else labels)
+
+
+def untagged(items: list[Any], source: Source) -> list[Any]:
+    decoded: list[Any] = tagged_json.decode(items) if source.entry.get("tagged") else items
+    return decoded
+
+
+class Lines(NamedTuple):
+    """Rows as JSON Lines. A stream's records are held like this, since a generator may change one after it yields."""
+
+    data: bytes
+    stats: WriteStats
+
+    @property
+    def rows(self) -> int:
+        return self.stats.rows
+
+    def value(self) -> list[Any]:
+        return parse_lines(self.data, has_tags=self.stats.has_tags)
+
+
+def to_lines(value: Any, *, exact: bool) -> Lines:
+    if not tables.has_rows(value):
+        raise LossyValue(f"JSON Lines holds a list or a table, not a {tables.type_of(value)}. Use format='json'.")
+    data, stats = serialize(value, _dump_lines, exact=exact)
+    if exact and not stats.has_tags and f'"{tagged_json.TAG}"'.encode() in data:
+        # These lines may share a file with tagged ones, so what only looks like a tag is escaped.
+        escaped = tagged_json.Encoder().encode(parse_lines(data, has_tags=False))
+        return Lines(_dump_lines(escaped), stats._replace(has_tags=True))
+    return Lines(data, stats)
+
+
+def parse_lines(data: Buffer, *, has_tags: bool) -> list[Any]:
+    items: list[Any] = parse(data, msgspec.json.Decoder().decode_lines, has_tags=has_tags)
+    return items
+
+
+def batch_to_lines(batch: Batch, *, exact: bool) -> Lines:
+    return batch if isinstance(batch, Lines) else to_lines(batch.value(), exact=exact)
+
+
+def stream_to_lines(batches: Iterator[Batch], *, exact: bool) -> Iterator[Lines]:
+    """The lines of each piece, for one file."""
+    keys: set[str] | None = None
+    for batch in batches:
+        lines = batch_to_lines(batch, exact=exact)
+        if lines.rows and not isinstance(batch, Lines) and tables.kind_of(batch.value()).is_one_column:
+            keys = keys or set(dict(lines.stats.schema))
+            if keys != set(dict(lines.stats.schema)):  # a reader could not tell the values from the index
+                raise LossyValue("one JSON file cannot hold Series of different names. Give them one name.")
+        yield lines

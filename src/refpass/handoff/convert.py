@@ -1,0 +1,36 @@
+"""Data that is in memory, as a table, as a list, or as the items of an Iterator."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+from refpass.handoff.annotations import ArgumentSpec, Shape
+from refpass.values import kinds, models, tables
+
+
+def to_table(pieces: list[Any], spec: ArgumentSpec, labels: Sequence[Hashable] = ()) -> Any:
+    """The rows of all pieces as the table that `spec` names. Records get a column for each of `labels`."""
+    kind = kinds.named(str(spec.table_type))
+    return tables.join(pieces, kind, [] if kind.is_one_column and len(labels) > 1 else labels)
+
+
+def to_list(value: Any, item: ArgumentSpec) -> list[Any]:
+    """A table's records, or its values if the annotation or the table itself says that there is only one column."""
+    rows = tables.to_list(value)
+    if rows and tables.is_table(value) and not tables.is_array_type(tables.type_of(value)) and not item.is_data:
+        signs_of_one_column = [len(rows[0]) == 1, tables.kind_of(value).is_one_column, not item.is_open]
+        if sum(signs_of_one_column) >= 2:
+            return [next(reversed(row.values())) for row in rows]
+    return rows
+
+
+def to_items(batch: Any, item: ArgumentSpec) -> Iterator[Any]:
+    """One batch as the items of an Iterator: the batch itself, or each of its rows."""
+    is_table = tables.is_table(batch)
+    if item.is_table and batch is not None:
+        yield to_table([batch], item)
+    elif not tables.has_rows(batch) or item.is_reference or (is_table and item.is_open):
+        yield models.rebuild(batch, item.hint)
+    elif item.shape is Shape.LIST and (is_table or not any(type(row) is list for row in batch)):
+        yield models.rebuild(to_list(batch, item.member()), item.hint)
+    else:
+        yield from models.rebuild(to_list(batch, item), list[item.hint])  # type: ignore[name-defined]

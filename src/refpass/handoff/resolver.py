@@ -1,0 +1,34 @@
+"""From a reference to its open store, if it may be read."""
+
+from threading import Lock
+
+from refpass import reference
+from refpass.storage import uri
+from refpass.storage.opening import Opener
+from refpass.storage.policy import ANYWHERE, ReadPolicy
+from refpass.storage.store import Store
+from refpass.storage.uri import Location
+from refpass.transfer.reading import StoredValue
+
+
+class Resolver:
+    """Opens each bucket once, however many references lead to it."""
+
+    def __init__(self, opener: Opener, policy: ReadPolicy = ANYWHERE) -> None:
+        self._opener, self._policy = opener, policy
+        self._stores: dict[tuple[str, str | None], Store] = {}
+        self._lock = Lock()
+
+    def open_store(self, location: Location) -> Store:
+        key = location.root, location.conn_id
+        with self._lock:
+            if key not in self._stores:
+                self._stores[key] = self._opener(location)
+            return self._stores[key]
+
+    def resolve(self, value: object) -> StoredValue:
+        ref = reference.validate(value)
+        location = uri.parse(ref["path"])
+        self._policy.enforce(location, path=ref["path"], checksum=ref["checksum"])
+        store = self.open_store(location._replace(conn_id=ref.get("conn_id", location.conn_id)))
+        return StoredValue(ref, location.uri, store)

@@ -1,0 +1,28 @@
+"""Where references may lead."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from refpass.errors import ConfigError
+from refpass.storage import uri
+from refpass.storage.uri import Location
+
+
+@dataclass(frozen=True)
+class ReadPolicy:
+    """Which locations may be read. The default allows any."""
+
+    trusted: Sequence[str] = ()  # base_uri and allowed_uris
+    trusted_only: bool = False
+    outside_input: str = ""  # a reference that appears in this text is read only from a trusted location
+
+    def enforce(self, location: Location, *, path: str = "", checksum: str = "") -> None:
+        is_outside = bool(checksum) and checksum in self.outside_input and repr(path)[1:-1] in self.outside_input
+        if (self.trusted_only or is_outside) and not uri.is_below(location.uri, self.trusted):
+            raise ConfigError(
+                f"{location.uri} is not below [refpass] base_uri or allowed_uris, so it is not read. "
+                "If that location is trusted, add it to allowed_uris."
+            )
+
+
+ANYWHERE = ReadPolicy()

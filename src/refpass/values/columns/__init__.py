@@ -1,0 +1,1 @@
+"""Columns of Python objects or Arrow data, in types that Parquet keeps."""

@@ -1,0 +1,153 @@
+"""A value as Arrow columns of types that Parquet keeps, with a layout that says how to get the value back."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import DTypeLike, NDArray
+
+from refpass.errors import about
+from refpass.values import tagged_json
+from refpass.values.dtypes.arrow import value_type
+from refpass.values.dtypes.numpy import Array
+
+# Both are stored as JSON in a Parquet footer. Each kind of table adds keys of its own.
+Layout = dict[str, Any]
+ColumnSpec = dict[str, Any]
+# Which rows of the stored value were read.
+Positions = range | NDArray[np.int64]
+_KEY = b"refpass"
+_PLACEHOLDER = "__rows__"
+
+
+@dataclass
+class EncodedTable:
+    """`layout["fields"]` has a spec for each column. All kinds share three of its keys:
+
+    label: what the user calls the column, where that is not its name in the file.
+    hidden: it is part of every selection, as an index is.
+    coded: the stored values are not the user's, so a filter must decode them.
+    """
+
+    rows: int
+    layout: Layout = field(default_factory=dict)
+    columns: dict[str, pa.Array | Array] = field(default_factory=dict)
+    metadata: dict[bytes, bytes] = field(default_factory=dict)
+    plain: bool = False  # for outside readers: the file gets no layout
+    version: int = 1  # the oldest format version that can read it exactly
+
+    def __post_init__(self) -> None:
+        self.layout["fields"] = {}
+
+    def add(self, name: str, label: Hashable, data: pa.Array | Array, spec: ColumnSpec) -> None:
+        """`data` may be a NumPy array, which is converted a slice at a time to save memory."""
+        self.columns[name] = data
+        self.layout["fields"][name] = spec if type(label) is str and label == name else spec | {"label": label}
+
+    @cached_property
+    def nbytes(self) -> int:
+        return sum(data.nbytes for data in self.columns.values())
+
+    @cached_property
+    def _metadata(self) -> dict[bytes, bytes]:
+        with about("the labels or attrs"):
+            return {} if self.plain else self.metadata | {_KEY: tagged_json.dumps(self.layout, convert_models=False)}
+
+    def stored_layout(self) -> Layout:
+        """The layout as a reader gets it, which shares nothing with the value."""
+        layout: Layout = tagged_json.loads(self._metadata[_KEY])
+        return layout
+
+    def take(self, start: int, stop: int) -> pa.Table:
+        arrays = {name: to_array(data[start:stop]) for name, data in self.columns.items()}
+        # Parquet has no row count without a column.
+        return pa.table(arrays or {_PLACEHOLDER: pa.nulls(min(stop, self.rows) - start)}, metadata=self._metadata)
+
+    def describe(self) -> list[tuple[str, str]]:
+        """The schema for the reference: the file's columns, with Arrow's names for their types."""
+        types = {name: value_type(to_array(data[:0]).type) for name, data in self.columns.items()}
+        return [(name, str(arrow_type).replace("large_", "")) for name, arrow_type in types.items()]
+
+
+def to_array(data: pa.Array | Array) -> pa.Array:
+    """NaN and NaT become null, as pandas writes them."""
+    if not isinstance(data, np.ndarray):
+        return data
+    if data.dtype.kind == "f" and len(data):  # NumPy finds that there is no NaN faster than Arrow marks each
+        data = np.ascontiguousarray(data)
+        return pa.array(data, from_pandas=bool(np.isnan(data.min())))
+    return pa.array(data, from_pandas=True)
+
+
+def to_numpy(column: pa.ChunkedArray, dtype: DTypeLike) -> Array:
+    """An Arrow column as an array that the consumer may change. Arrow's own buffers are read-only."""
+    array = np.empty(len(column), dtype)
+    start = 0
+    for chunk in column.chunks:
+        array[start : start + len(chunk)] = chunk.to_numpy(zero_copy_only=False)
+        start += len(chunk)
+    return array
+
+
+def has_layout(schema: pa.Schema) -> bool:
+    return _KEY in (schema.metadata or {})
+
+
+def layout_of(schema: pa.Schema) -> Layout:
+    text = (schema.metadata or {}).get(_KEY)
+    if text is None:
+        return {"plain": True, "fields": {name: {} for name in schema.names if name != _PLACEHOLDER}}
+    layout: Layout = tagged_json.loads(text)
+    return layout
+
+
+def joined_schema(schemas: list[pa.Schema]) -> pa.Schema | None:
+    """The schema for one file of all these pieces' rows, or None if they differ in more than their row numbers."""
+    layouts = list(map(layout_of, schemas))
+    numbers = [range(*bounds) for layout in layouts if (bounds := layout.get("index", {}).get("range"))]
+    if numbers := [run for run in numbers if run]:
+        unbroken = all(run.start == before.stop for before, run in pairwise(numbers))
+        afresh = all(run.start == 0 for run in numbers) and not layouts[0]["index"]["columns"]
+        if any(run.step != 1 for run in numbers) or not (unbroken or afresh):
+            return None
+    for layout in layouts:
+        if numbers and "range" in layout["index"]:
+            layout["index"]["range"] = [numbers[0].start, numbers[0].start + sum(map(len, numbers)), 1]
+        if layout.get("shape"):
+            layout["shape"][0] = 0
+    texts = set(map(tagged_json.dumps, layouts))
+    if len(texts) > 1 or not all(schema.equals(schemas[0]) for schema in schemas):
+        return None
+    return (
+        schemas[0] if layouts[0].get("plain") else schemas[0].with_metadata(schemas[0].metadata | {_KEY: texts.pop()})
+    )
+
+
+def label_of(name: str, layout: Layout) -> Any:
+    return layout["fields"][name].get("label", name)
+
+
+def visible(table: pa.Table, layout: Layout) -> list[str]:
+    """The names of the table's columns that are the user's own."""
+    fields = layout["fields"]
+    return [name for name in table.column_names if name in fields and not fields[name].get("hidden")]
+
+
+def unique_names(labels: Iterable[Hashable]) -> list[str]:
+    """A distinct column name for each label. The first label that is fit to be a name keeps it."""
+    labels = list(labels)
+    taken = {label for label in labels if type(label) is str}
+    counts: dict[str, int] = {}
+    names: dict[str, None] = {}
+    for label in labels:
+        text = ".".join(str(part) for part in label if part != "") if type(label) is tuple else str(label)
+        name = text = text.replace("\0", " ").encode(errors="replace").decode()
+        while name in names or (name in taken and not (type(label) is str and name == label)):
+            counts[text] = counts.get(text, 0) + 1
+            name = f"{text}_{counts[text]}"
+        names[name] = None
+    return list(names)

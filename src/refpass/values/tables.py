@@ -1,0 +1,120 @@
+"""What the layers above do with tables and lists of rows, whatever their kind."""
+
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+from refpass.errors import LossyValue
+from refpass.values import kinds, models
+from refpass.values.type_names import type_name
+
+if TYPE_CHECKING:
+    from refpass.values.kinds.protocol import Kind
+
+
+def is_table(value: object) -> bool:
+    return kinds.table_name(type(value)) is not None
+
+
+def has_rows(value: object) -> bool:
+    """Whether this is a table or a list."""
+    return type(value) is list or is_table(value)
+
+
+def type_has_rows(stored_type: object) -> bool:
+    """Whether a reference's `type` is that of a table or a list."""
+    return is_list_type(stored_type) or kinds.is_table_name(stored_type)
+
+
+def is_list_type(stored_type: object) -> bool:
+    return stored_type == kinds.RECORDS
+
+
+def is_array_type(stored_type: object) -> bool:
+    return stored_type == kinds.ARRAY
+
+
+def type_of(value: object) -> str:
+    """The name of the value's kind, or else of its class."""
+    return kinds.table_name(type(value)) or type_name(type(value))
+
+
+def kind_of(value: object) -> "Kind":
+    """The kind of a table. Any other value is treated as a list of records, which refuses what is not one."""
+    return kinds.named(kinds.table_name(type(value)) or kinds.RECORDS)
+
+
+def stored_type(value: object, *, exact: bool) -> str:
+    """The `type` for the value's reference."""
+    name = type_of(value)
+    if is_table(value):
+        if exact and type_name(type(value)) != name:
+            raise LossyValue(
+                f"a {type_name(type(value))} would come back as a plain {name}. Convert it to one, or pass exact=False."
+            )
+        return name
+    if type(value).__module__ == "builtins":
+        return name
+    return "dict" if models.is_model(type(value)) else "object"
+
+
+def count_rows(value: object) -> int:
+    """The length of a table or a collection. Any other value is one row, unless it is empty."""
+    if is_table(value):
+        return kind_of(value).count_rows(value)
+    if isinstance(value, list | tuple | set | frozenset):
+        return len(value)
+    return 0 if value is None or (isinstance(value, dict | bytes) and not value) else 1
+
+
+def take(value: Any, start: int, stop: int) -> Any:
+    return kind_of(value).take(value, start, stop) if is_table(value) else value[start:stop]
+
+
+def collect(value: Any) -> Any:
+    """The value, with the query of a lazy frame run once."""
+    return kind_of(value).collect(value) if is_table(value) else value
+
+
+def snapshot(value: Any) -> Any:
+    """A table that shares no memory with this one, so that a generator may refill its buffers."""
+    from refpass.values.dtypes.arrow import copied
+
+    if is_table(value):
+        with suppress(LossyValue):  # only exact=False gets this far with such a table
+            kind = kind_of(value)
+            encoded = kind.encode(value)
+            return kind.decode(copied(encoded.take(0, encoded.rows)), encoded.stored_layout(), range(encoded.rows))
+    return value.copy() if hasattr(value, "copy") else value
+
+
+def convert(value: Any, target: "Kind", labels: Sequence[Hashable] = ()) -> Any:
+    """The value as another kind, with every cell unchanged. Records get a column for each of `labels`."""
+    if isinstance(value, tuple | set | frozenset):
+        value = list(value)
+    if type(value) is list:
+        return target.from_records(value, labels)
+    if not is_table(value):
+        raise LossyValue(
+            f"a {type_of(value)} cannot become a {target.name}. Change the annotation, or what the producer returns."
+        )
+    source = kind_of(value)
+    return value if source is target else target.from_table(value, source)
+
+
+def to_list(value: Any) -> list[Any]:
+    rows: list[Any] = convert(value, kinds.named(kinds.RECORDS))
+    return rows
+
+
+def join(pieces: list[Any], target: "Kind", labels: Sequence[Hashable] = ()) -> Any:
+    """One value from the rows of all pieces, in order. This is the rule for every join:
+
+    Columns and index levels are matched by name, and a column that a piece lacks is missing in its rows. Each column
+    gets a type that holds every value unchanged. If the target has no such type, the result is a LossyValue.
+    """
+    if all(type(piece) is list for piece in pieces):
+        return target.from_records(list(chain.from_iterable(pieces)), labels)
+    converted = [convert(piece, target) for piece in pieces]
+    return converted[0] if len(converted) == 1 else target.join(converted)

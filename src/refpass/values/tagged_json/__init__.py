@@ -1,0 +1,122 @@
+"""The one encoding for what JSON lacks, shared by JSON files, object cells and labels.
+
+A date becomes `{"$refpass": "datetime.date", "value": "2026-01-31"}`. Plain JSON data stays as it is.
+"""
+
+from collections.abc import Callable
+from math import isfinite
+from typing import Any
+
+import msgspec
+
+from refpass.errors import CorruptData, LossyValue, brief
+from refpass.values import models, walk
+from refpass.values.tagged_json import codecs
+from refpass.values.type_names import type_name
+
+TAG = "$refpass"
+# Python refuses to read an integer of more than 4,300 digits.
+_HUGE = 10**4000
+
+
+class Encoder:
+    """Turns values into JSON data. Afterwards, `has_tags` says whether a reader must decode it."""
+
+    def __init__(self, *, convert_models: bool = True) -> None:
+        self.has_tags = False
+        self._convert_models = convert_models
+        self._conversions = 0
+        self._walker = walk.Walker()
+        self._model: object = None  # the innermost model that is being encoded
+
+    def encode(self, value: Any) -> Any:
+        cls: type = type(value)
+        if (
+            (cls is str and _is_text(value))
+            or (cls is int and -_HUGE < value < _HUGE)
+            or (cls is float and isfinite(value))
+            or cls is bool
+            or value is None
+        ):
+            return value
+        if cls is list or (cls is dict and TAG not in value and all(type(k) is str and _is_text(k) for k in value)):
+            return self._walker.rebuild(value, self.encode)
+        if tag := codecs.tag_of(cls):
+            self.has_tags = True
+            parts = codecs.CODECS[tag].split(value)
+            if type(parts) is list:
+                return {TAG: tag, "value": self._walker.visit(value, enumerate(parts), self.encode)}
+            return {TAG: tag, "value": self.encode(parts)}
+        self._conversions += 1
+        if self._convert_models and models.is_model(cls):
+            return self._encode_model(value)
+        if self._model is not None:
+            return self.encode(models.simplify(value, self._model))
+        raise LossyValue(f"a {type_name(cls)} cannot be stored exactly. {_remedy(value)}")
+
+    def _encode_model(self, model: object) -> dict[str, Any]:
+        fields, conversions_before = models.fields(model), self._conversions
+        outer, self._model = self._model, model
+        record = dict(zip(fields, self._walker.visit(model, fields.items(), self.encode), strict=True))
+        self._model = outer
+        if models.needs_round_trip(model, has_converted_fields=self._conversions > conversions_before):
+            models.check_round_trip(model, decode(record))
+        return record
+
+
+def _is_text(value: str) -> bool:
+    """False for a string with surrogates, which UTF-8 cannot hold."""
+    return value.isascii() or value.encode(errors="ignore").decode() == value
+
+
+def _remedy(value: object) -> str:
+    if hasattr(value, "_asdict"):
+        return "Convert it with ._asdict() or tuple(), or use a dataclass."
+    if hasattr(type(value), "__members__"):
+        return "Use its .value, or put it in a dataclass."
+    return "Convert it to a dict, list, string, number or bytes, or pass exact=False."
+
+
+def serialize(value: Any, dump: Callable[[Any], bytes], *, convert_models: bool = True) -> tuple[bytes, bool]:
+    """Give `dump` the value as JSON data. Returns its bytes, and whether they hold tags."""
+    if walk.is_plain_json(value):
+        try:
+            return dump(value), False
+        except ValueError:  # surrogates and huge integers are cheaper to meet than to look for
+            pass
+    encoder = Encoder(convert_models=convert_models)
+    return dump(encoder.encode(value)), encoder.has_tags
+
+
+def decode(data: Any) -> Any:
+    """The value that JSON data stands for. Tags come from a closed list, so data chooses no code to run."""
+    try:
+        return _decode(data)
+    except ImportError as error:
+        raise LossyValue(f"the value needs {error.name} on this machine: pip install {error.name}") from None
+    except Exception as error:  # each codec fails in its own way
+        raise CorruptData(
+            f"a tagged value cannot be read ({brief(error)}). If a newer release wrote it, upgrade refpass."
+        ) from None
+
+
+def _decode(data: Any) -> Any:
+    """Parsed JSON has no cycles, and the parser limits its depth, so this needs no Walker."""
+    if type(data) is list:
+        return [_decode(item) if type(item) in (list, dict) else item for item in data]
+    if type(data) is not dict:
+        return data
+    if TAG in data:
+        return codecs.CODECS[data[TAG]].build(_decode(data["value"]))
+    return {key: _decode(item) if type(item) in (list, dict) else item for key, item in data.items()}
+
+
+def dumps(value: Any, *, convert_models: bool = True) -> bytes:
+    return msgspec.json.encode(Encoder(convert_models=convert_models).encode(value))
+
+
+def loads(text: bytes | str) -> Any:
+    try:
+        return decode(msgspec.json.decode(text))
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+        raise CorruptData(f"stored JSON cannot be read ({brief(error)}). Write the value again.") from None

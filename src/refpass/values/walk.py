@@ -1,0 +1,148 @@
+"""The one way to walk a nested value.
+
+One rule holds for every walk: a value that contains itself, or is nested more than MAX_DEPTH levels deep, is a
+LossyValue. `Walker` goes depth first and can build a new value. `levels` only looks, and is much faster.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from math import isfinite
+from typing import Any, NamedTuple, TypeVar
+
+from refpass.errors import LossyValue, brief
+
+MAX_DEPTH = 100
+CONTAINERS = (dict, list, tuple)
+JSON_SCALARS = frozenset({str, int, float, bool, type(None)})
+_JSON_TYPES = JSON_SCALARS | {dict, list}
+_STEPS_SHOWN = 8
+_Result = TypeVar("_Result")
+
+
+class Walker:
+    """Visits the members of containers, and puts the position in front of any LossyValue that a visit raises."""
+
+    def __init__(self) -> None:
+        self._entered: set[int] = set()
+        self._failed_at: list[object] = []
+
+    def visit(
+        self, owner: object, members: Iterable[tuple[object, Any]], visit: Callable[[Any], _Result]
+    ) -> list[_Result]:
+        """Call `visit` on each member of `owner`. `members` pairs each with its key or position."""
+        if id(owner) in self._entered:
+            raise LossyValue("the value contains itself. Remove the cycle.")
+        if len(self._entered) >= MAX_DEPTH:
+            raise LossyValue(f"the value is nested more than {MAX_DEPTH} levels deep. Flatten it.")
+        self._entered.add(id(owner))
+        results = []
+        step = None
+        try:
+            for step, member in members:  # noqa: B007
+                results.append(visit(member))
+        except LossyValue as error:
+            self._failed_at.append(step)
+            if len(self._entered) > 1:
+                raise
+            position = "".join(f"[{brief(each, 40)}]" for each in self._failed_at[::-1][:_STEPS_SHOWN])
+            raise LossyValue(f"at {position}, {error}") from None
+        finally:
+            self._entered.remove(id(owner))
+        return results
+
+    def rebuild(self, container: Any, visit: Callable[[Any], Any]) -> Any:
+        """A container of the same type and keys, with what `visit` gives for each member."""
+        return with_members(container, self.visit(container, items(container), visit))
+
+
+def items(container: Any) -> Iterable[tuple[Any, Any]]:
+    """Each member with its key or position."""
+    return container.items() if isinstance(container, dict) else enumerate(container)
+
+
+def members(container: Any) -> Iterable[Any]:
+    return container.values() if isinstance(container, dict) else iter(container)
+
+
+def with_members(container: Any, new_members: Iterable[Any]) -> Any:
+    """A container of the same type and keys, with other members."""
+    if isinstance(container, dict):
+        return dict(zip(container, new_members, strict=True))
+    return type(container)(new_members)
+
+
+def replace(value: Any, is_target: Callable[[Any], bool], change: Callable[[Any], Any]) -> Any:
+    """A copy of the value in which each target is changed. The walk does not enter a target."""
+    walker = Walker()
+
+    def visit(item: Any) -> Any:
+        if is_target(item):
+            return change(item)
+        return walker.rebuild(item, visit) if type(item) in CONTAINERS else item
+
+    return visit(value)
+
+
+def find(value: Any, is_target: Callable[[Any], bool]) -> list[Any]:
+    """The targets in a value, in order."""
+    found: list[Any] = []
+    replace(value, is_target, found.append)
+    return found
+
+
+class Level(NamedTuple):
+    """Everything at one depth of a value."""
+
+    items: list[Any]
+    types: set[type]
+
+    def only(self, *wanted: type) -> list[Any]:
+        if self.types.isdisjoint(wanted):
+            return []
+        return self.items if self.types.issubset(wanted) else [item for item in self.items if type(item) in wanted]
+
+
+def levels(value: Any, *, strict: bool = True) -> Iterator[Level]:
+    """Yield one level of nesting at a time, so that the loops run in C.
+
+    Without `strict`, the walk stops where the rule is broken. That is for values that refpass only hands on.
+    """
+    level = Level([value], {type(value)})
+    parents: list[Any] = []
+    entered: set[int] = set()
+    is_checked = False
+    for _ in range(MAX_DEPTH + 1):
+        yield level
+        dicts, sequences = level.only(dict), level.only(list, tuple)
+        if not dicts and not sequences:
+            return
+        entered.update(map(id, parents))
+        parents = dicts + sequences
+        if not is_checked and not entered.isdisjoint(map(id, parents)):  # a cycle, or one list used twice
+            if strict:
+                check(value)
+                is_checked = True
+            else:
+                dicts = [each for each in dicts if id(each) not in entered]
+                sequences = [each for each in sequences if id(each) not in entered]
+        children: list[Any] = []
+        for group in chain(map(dict.values, dicts), sequences):
+            children += group
+        level = Level(children, set(map(type, children)))
+    if strict:
+        check(value)
+
+
+def check(value: Any) -> None:
+    """Raise LossyValue if the value contains itself or is too deep."""
+    find(value, lambda item: False)
+
+
+def is_plain_json(value: Any) -> bool:
+    """Whether JSON holds the value exactly. Comparing after a round trip would let subclasses pass."""
+    return all(
+        level.types <= _JSON_TYPES
+        and set(map(type, chain.from_iterable(level.only(dict)))) <= {str}
+        and (float not in level.types or isfinite(sum(filter(float.__instancecheck__, level.items))))
+        for level in levels(value)
+    )
