@@ -1,85 +1,42 @@
-"""What format version 1 stored opens in every later release. As a module, this stores the samples that are new."""
+"""What each format version stored opens in every later release. As a module, this stores the samples that are new."""
 
-import datetime as dt
 import json
 import os
-from collections import Counter, OrderedDict
-from decimal import Decimal
 from pathlib import Path
-from uuid import UUID
-from zoneinfo import ZoneInfo
 
-import numpy as np
 import pandas as pd
-import pendulum
-import pyarrow as pa
 import pytest
 
 import refpass
-from refpass.airflow import offloading
+from refpass.airflow.backend import offloading
 from refpass.storage import names
-from refpass.values import scalars
+from refpass.values.tagged_json import codecs
 from tests.rig.same import assert_same
+from tests.rig.samples import FRAME, RECORDS, SAMPLES, TAGGED, WIDE
 
-pl = pytest.importorskip("polars")
-FOLDER = Path(__file__).parent / "fixtures/v1"
-MOMENT = dt.datetime(2026, 1, 31, 12, 30, tzinfo=ZoneInfo("Europe/Berlin"))
-TAGGED = [
-    *(float("nan"), 10**4001, "\ud800", {1: 2}, (1,), {1}, frozenset([1]), 1j, b"a", bytearray(b"a")),
-    *(OrderedDict(a=1), Counter(a=1), Decimal("1.50"), UUID(int=1), MOMENT, MOMENT.date(), MOMENT.time()),
-    *(dt.timedelta(1), pendulum.date(2026, 1, 31), pendulum.datetime(2026, 1, 31), pendulum.time(1)),
-    *(pendulum.duration(months=1), np.float32(0.1), np.arange(2), pd.NA, pd.NaT, pd.Timestamp(MOMENT)),
-    *(pd.Timedelta(1), pd.Period("2026-01"), pd.Interval(0, 1), pd.offsets.MonthEnd()),
-    *(pd.Index([2, 1], name="k"), pd.array([1, None])),
-]
-FRAME = pd.DataFrame(
-    {
-        "n": pd.array([2**53 + 1, None]),
-        "kind": pd.Categorical([2, 1], [2, 1, 3], ordered=True),
-        "at": pd.Series([MOMENT, None], dtype="datetime64[us, Europe/Berlin]").array,
-        "month": pd.period_range("2026-01", periods=2, freq="M"),
-        "text": pd.array(["é", None], "string[pyarrow]"),
-        "id": [UUID(int=1), None],
-        "vector": [np.zeros(2, "float32"), np.ones(2, "float32")],
-        7: [(1, 2), {"a": Decimal(1)}],
-    },
-    index=pd.MultiIndex.from_tuples([(1, 0.5), (2, 0.5)], names=["k", None]),
-)
-RECORDS = [{"a": 1, "day": MOMENT.date()}, {"b": None}]
-WIDE = pa.table({"a": np.arange(3), "b": [np.random.default_rng(n).bytes(24_000) for n in range(3)]})
-# name: (value, suffix)
-SAMPLES = {
-    "frame": (FRAME, ".parquet"),
-    "series": (FRAME["n"], ".parquet"),
-    "arrow": (
-        pa.table({"d": pa.array(["x", None]).dictionary_encode(), "t": pa.array([1, 2], "time32[s]")}),
-        ".parquet",
-    ),
-    "blocks": (WIDE, ".parquet"),
-    "polars": (pl.DataFrame({"e": pl.Series(["b"], dtype=pl.Enum(["b", "a"]))}), ".parquet"),
-    "array": (np.arange(6, dtype="int16").reshape(2, 3), ".parquet"),
-    "records": (RECORDS, ".parquet"),
-    "plain": ([{"$refpass": "no tag"}], ".json"),
-    "tagged": (TAGGED, ".json"),
-    "lines": (RECORDS, ".jsonl"),
-    "bytes": (b"a,b\n", ".csv"),
-}
+FOLDER = Path(__file__).parent / "fixtures"
+
+
+def stored(version, monkeypatch):
+    """The stored references have relative paths."""
+    monkeypatch.chdir(FOLDER / f"v{version}")
+    return json.loads(Path("references.json").read_text())
 
 
 @pytest.fixture
 def refs(monkeypatch):
-    """The stored references have relative paths."""
-    monkeypatch.chdir(FOLDER)
-    return json.loads(Path("references.json").read_text())
+    return stored(1, monkeypatch)
 
 
-@pytest.mark.parametrize("name", SAMPLES)
-def test_a_file_opens_whole(name, refs):
-    assert_same(refpass.load(refs[name]), SAMPLES[name][0])
+@pytest.mark.parametrize(("version", "name"), [(version, name) for version in SAMPLES for name in SAMPLES[version]])
+def test_a_file_opens_whole(version, name, monkeypatch):
+    ref = stored(version, monkeypatch)[name]
+    assert ref["refpass"] == version
+    assert_same(refpass.load(ref), SAMPLES[version][name][0])
 
 
 def test_every_tag_has_a_sample():
-    assert {scalars.tag_of(type(value)) for value in TAGGED} == set(scalars.CODECS)
+    assert {codecs.tag_of(type(value)) for value in TAGGED} == set(codecs.CODECS)
 
 
 def test_parts_and_some_columns_open(refs):
@@ -97,12 +54,11 @@ def test_names_are_known_again(refs):
 
 
 if __name__ == "__main__":
-    os.chdir(FOLDER)
+    os.chdir(FOLDER / f"v{max(SAMPLES)}")
     index = Path("references.json")
-    stored = json.loads(index.read_text()) if index.exists() else {}
-    wanted = {name: (value, name + suffix) for name, (value, suffix) in SAMPLES.items()}
-    for name, (value, place) in (wanted | {"stream": (iter([FRAME, FRAME[["n"]]]), ".")}).items():
-        if name not in stored:
-            ref = refpass.save(value, place)
-            stored[name] = ref | {"path": os.path.relpath(ref["path"])}
-    index.write_text("{\n" + ",\n".join(f'"{name}": {json.dumps(ref)}' for name, ref in stored.items()) + "\n}\n")
+    known = json.loads(index.read_text()) if index.exists() else {}
+    for name, (value, suffix) in SAMPLES[max(SAMPLES)].items():
+        if name not in known:
+            ref = refpass.save(value, name + suffix)
+            known[name] = ref | {"path": os.path.relpath(ref["path"])}
+    index.write_text("{\n" + ",\n".join(f'"{name}": {json.dumps(ref)}' for name, ref in known.items()) + "\n}\n")

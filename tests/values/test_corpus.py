@@ -15,12 +15,26 @@ def test_an_ordinary_value_comes_back_exactly(name, through):
     assert corpus.difference(build(), through(build())) is None
 
 
+# Every other exotic value must come back exactly.
+REFUSED = {
+    *("frame_foreign_cells", "frame_foreign_attrs", "frame_subclass", "arrow_union", "arrow_empty_struct"),
+    *("polars_objects", "array_masked", "records_enum", "records_buffers", "list_of_namedtuples"),
+    "list_of_dict_subclasses",
+}
+FRAMES = [
+    name
+    for name, build in corpus.cases("ORDINARY").items()
+    if isinstance(value := build(), pd.DataFrame) and value.columns.is_unique
+]
+
+
 @pytest.mark.parametrize("name", corpus.cases("EXOTIC"))
 def test_an_exotic_value_comes_back_exactly_or_is_refused_at_the_write(name, tmp_path):
     build = corpus.cases("EXOTIC")[name]
     try:
         ref = refpass.save(build(), tmp_path)
     except refpass.LossyValue:
+        assert name in REFUSED
         assert not [path for path in tmp_path.rglob("*") if path.is_file()]
     else:
         assert corpus.difference(build(), refpass.load(ref)) is None
@@ -35,10 +49,9 @@ def test_a_public_files_content_comes_back_exactly(path, through):
     assert corpus.difference(corpus.read(path), through(value)) is None
 
 
-@pytest.mark.parametrize("name", corpus.cases("ORDINARY"))
+@pytest.mark.parametrize("name", FRAMES)
 def test_a_frames_records_come_back_exactly(name, through):
-    value = corpus.cases("ORDINARY")[name]()
-    records = value.to_dict("records") if isinstance(value, pd.DataFrame) and value.columns.is_unique else [{"cell": 1}]
+    records = corpus.cases("ORDINARY")[name]().to_dict("records")
     for format in ("json", "jsonl", "parquet"):
         assert corpus.difference(records, through(records, format=format)) is None
 

@@ -1,0 +1,99 @@
+"""What is stored and what travels as itself, and what an argument then becomes, with no Airflow."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+import pytest
+
+import refpass
+from refpass.handoff import annotations, results
+from refpass.handoff.arguments import FanIn, Receiver
+from refpass.handoff.resolver import Resolver
+from refpass.handoff.results import Needs, Rules
+from refpass.storage import opening
+from refpass.storage.local import LocalStore
+from refpass.storage.policy import ReadPolicy
+from refpass.transfer.destination import Destination
+from refpass.values import walk
+from tests.rig.same import assert_same
+
+FRAME = pd.DataFrame({"n": [1, 2, 3]})
+REF = "a reference"
+
+
+@pytest.fixture
+def send(tmp_path):
+    destination = Destination(LocalStore(), f"{tmp_path}/result")
+
+    def run(value, chunk_rows=None, **needs):
+        rules = Rules("task 't'", needs=Needs(**needs), chunk_rows=chunk_rows)
+        planned = results.plan(value, rules)
+        return results.write(planned, rules, destination) if planned.needs_storage else planned.outline
+
+    return run
+
+
+def receive(value, hint=object, policy=ReadPolicy()):  # noqa: B008
+    return Receiver("argument 'a'", Resolver(opening.open_store, policy)).receive(value, annotations.parse(hint))
+
+
+@pytest.mark.parametrize(
+    ("value", "needs", "sent"),
+    [
+        (5, {}, 5),
+        (5, {"reference": True}, REF),
+        (["a", "b"], {}, ["a", "b"]),
+        ("x" * 3000, {}, REF),
+        ([{"n": 1}], {}, REF),
+        ([], {}, REF),
+        ([], {"empty_inline": True}, []),
+        ({"train": FRAME, "seed": 1}, {}, {"train": REF, "seed": 1}),
+        ((FRAME, [FRAME]), {}, (REF, [REF])),
+        ([{"n": 1}, {"text": "x" * 3000}], {"mapped_over": True}, [{"n": 1}, REF]),
+    ],
+    ids=lambda each: str(each)[:20],
+)
+def test_what_goes_through_xcom_gives_the_value_back(value, needs, sent, send):
+    found = send(value, **needs)
+    assert walk.replace(found, refpass.is_ref, lambda _: REF) == sent
+    assert_same(receive(found), value)
+
+
+def test_chunks_say_how_to_stay_within_the_map_limit(send):
+    with pytest.raises(refpass.ConfigError, match="Set chunk_rows=2 or more"):
+        send(FRAME, chunk_rows=1, mapped_over=True, map_limit=2)
+    assert [ref["row_count"] for ref in send(FRAME, chunk_rows=2, mapped_over=True, map_limit=2)] == [2, 1]
+
+
+def test_none_is_refused_at_both_ends_where_data_is_promised(send):
+    with pytest.raises(refpass.EmptyData, match="returned None"):
+        send(None, data=True)
+    with pytest.raises(refpass.EmptyData, match="argument 'a': it is None"):
+        receive(None, pd.DataFrame)
+    assert receive(send(None), pd.DataFrame | None) is None
+
+
+def test_a_fan_in_is_joined_listed_or_streamed_as_the_annotation_says(send):
+    fan_in = FanIn([send(FRAME[:1]), None, send([{"n": 2}, {"n": 3}])])
+    assert_same(receive(fan_in, pd.DataFrame), FRAME)
+    assert receive(fan_in, list[dict]) == list(receive(fan_in, Iterator[dict])) == FRAME.to_dict("records")
+    assert list(map(len, receive(fan_in, list[pd.DataFrame]))) == [1, 2]
+
+
+def test_the_policy_is_asked_before_anything_is_read(send, tmp_path):
+    ref = send(FRAME)
+    with pytest.raises(refpass.ConfigError, match="add it to allowed_uris"):
+        receive(ref, policy=ReadPolicy(["/elsewhere"], trusted_only=True))
+    assert_same(receive(ref, policy=ReadPolicy([str(tmp_path)], trusted_only=True)), FRAME)
+
+
+def test_every_walk_refuses_a_cycle_in_the_same_words(send, tmp_path):
+    cycle = [FRAME]
+    cycle.append({"self": cycle})
+    for attempt in (
+        send,
+        lambda value: refpass.save(value, tmp_path),
+        lambda v: refpass.save(v, tmp_path, exact=False),
+    ):
+        with pytest.raises(refpass.LossyValue, match="contains itself"):
+            attempt(cycle)

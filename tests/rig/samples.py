@@ -1,0 +1,60 @@
+"""The values of which tests/fixtures holds a stored sample, by format version."""
+
+import datetime as dt
+from collections import Counter, OrderedDict
+from decimal import Decimal
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pandas as pd
+import pendulum
+import polars as pl
+import pyarrow as pa
+
+MOMENT = dt.datetime(2026, 1, 31, 12, 30, tzinfo=ZoneInfo("Europe/Berlin"))
+TAGGED = [
+    *(float("nan"), 10**4001, "\ud800", {1: 2}, (1,), {1}, frozenset([1]), 1j, b"a", bytearray(b"a")),
+    *(OrderedDict(a=1), Counter(a=1), Decimal("1.50"), UUID(int=1), MOMENT, MOMENT.date(), MOMENT.time()),
+    *(dt.timedelta(1), pendulum.date(2026, 1, 31), pendulum.datetime(2026, 1, 31), pendulum.time(1)),
+    *(pendulum.duration(months=1), np.float32(0.1), np.arange(2), pd.NA, pd.NaT, pd.Timestamp(MOMENT)),
+    *(pd.Timedelta(1), pd.Period("2026-01"), pd.Interval(0, 1), pd.offsets.MonthEnd()),
+    *(pd.Index([2, 1], name="k"), pd.array([1, None])),
+]
+FRAME = pd.DataFrame(
+    {
+        "n": pd.array([2**53 + 1, None]),
+        "kind": pd.Categorical([2, 1], [2, 1, 3], ordered=True),
+        "at": pd.Series([MOMENT, None], dtype="datetime64[us, Europe/Berlin]").array,
+        "month": pd.period_range("2026-01", periods=2, freq="M"),
+        "text": pd.array(["é", None], "string[pyarrow]"),
+        "id": [UUID(int=1), None],
+        "vector": [np.zeros(2, "float32"), np.ones(2, "float32")],
+        7: [(1, 2), {"a": Decimal(1)}],
+    },
+    index=pd.MultiIndex.from_tuples([(1, 0.5), (2, 0.5)], names=["k", None]),
+)
+RECORDS = [{"a": 1, "day": MOMENT.date()}, {"b": None}]
+WIDE = pa.table({"a": np.arange(3), "b": [np.random.default_rng(n).bytes(24_000) for n in range(3)]})
+# name: (value, suffix)
+VERSION_1 = {
+    "frame": (FRAME, ".parquet"),
+    "series": (FRAME["n"], ".parquet"),
+    "arrow": (
+        pa.table({"d": pa.array(["x", None]).dictionary_encode(), "t": pa.array([1, 2], "time32[s]")}),
+        ".parquet",
+    ),
+    "blocks": (WIDE, ".parquet"),
+    "polars": (pl.DataFrame({"e": pl.Series(["b"], dtype=pl.Enum(["b", "a"]))}), ".parquet"),
+    "array": (np.arange(6, dtype="int16").reshape(2, 3), ".parquet"),
+    "records": (RECORDS, ".parquet"),
+    "plain": ([{"$refpass": "no tag"}], ".json"),
+    "tagged": (TAGGED, ".json"),
+    "lines": (RECORDS, ".jsonl"),
+    "bytes": (b"a,b\n", ".csv"),
+}
+MONTHS = pd.MultiIndex([["north"], ["Jan", "Feb"]], [[0, 0], [0, 1]], names=["shop", "month"])
+VERSION_2 = {
+    "level_order": (pd.DataFrame({"n": [1, 2]}, MONTHS), ".parquet"),
+}
+SAMPLES = {1: VERSION_1, 2: VERSION_2}
