@@ -86,4 +86,4 @@ def bucket():
         s3fs.S3FileSystem.clear_instance_cache()
         fs = s3fs.S3FileSystem(endpoint_url=endpoint, use_listings_cache=False)
         fs.mkdir("bench")
-        yield "s3://bench", lambda: [fs.rm_file(path) for path in fs.find("bench")]
+        yield "s3://bench", lambda: (paths := fs.find("bench")) and fs.rm(paths)

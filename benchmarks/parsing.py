@@ -28,12 +28,29 @@ def figures():
         10,
         f"{ours:.0f} ms, {plain:.0f} ms",
     )
+    added = min(measuring.in_new_process("parsing") for _ in range(measuring.ROUNDS))
+    yield Figure("Milliseconds to import refpass and call enable", "200 tasks", added, 50, 25, "")
+
+
+def enable_200_tasks():
+    from airflow.providers.standard.operators.bash import BashOperator
+    from airflow.sdk import DAG, task
+
+    with DAG("large", default_args={"on_failure_callback": lambda context: None}):
+        for n in range(100):
+            task(task_id=f"step{n}")(lambda: None)() >> BashOperator(task_id=f"bash{n}", bash_command="true")
+        started = time.perf_counter()
+        import refpass
+
+        refpass.enable()
+    return started
 
 
 if __name__ == "__main__":
     from airflow.sdk import task
 
     task(lambda: None)
-    started = time.perf_counter()
-    runpy.run_path(sys.argv[1])
+    started = time.perf_counter() if sys.argv[1:] else enable_200_tasks()
+    for file in sys.argv[1:]:
+        runpy.run_path(file)
     print(1000 * (time.perf_counter() - started))

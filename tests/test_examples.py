@@ -1,6 +1,7 @@
 import json
 import os
 import sqlite3
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -67,6 +68,20 @@ def test_classic():
     before, after = (run("classic", dag_id).assert_green() for dag_id in ("classic_before", "classic_after"))
     assert before.xcom("count_active") == after.xcom("count_active") == 1250
     assert before.xcom("extract", "users") == refpass.load(after.xcom("extract", "users"))
+
+
+def test_training():
+    pytest.importorskip("skops")
+    done = run("training").assert_green()
+    assert int(done.xcom("report").partition("%")[0]) > 90
+    assert Path(done.home, "confusion.png").read_bytes().startswith(b"\x89PNG")
+    assert [done.xcom(task)["class_name"] for task in ("features", "train")] == ["csr_array", "Pipeline"]
+
+
+def test_shell(base, monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    assert run("shell").assert_green().xcom("count") == 7
+    assert not [path for path in base.rglob("*") if path.is_file()]
 
 
 def test_assets():

@@ -1,18 +1,22 @@
 """What each format version stored opens in every later release. As a module, this stores the samples that are new."""
 
+import io
 import json
 import os
+import tempfile
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import refpass
 from refpass.airflow.backend import offloading
 from refpass.storage import names
+from refpass.transfer import inline
 from refpass.values.tagged_json import codecs
 from tests.rig.same import assert_same
-from tests.rig.samples import FRAME, RECORDS, SAMPLES, TAGGED, WIDE
+from tests.rig.samples import FRAME, NEW_TAGGED, RECORDS, SAMPLES, TAGGED, WIDE
 
 FOLDER = Path(__file__).parent / "fixtures"
 
@@ -36,12 +40,23 @@ def test_a_file_opens_whole(version, name, monkeypatch):
 
 
 def test_every_tag_has_a_sample():
-    assert {codecs.tag_of(type(value)) for value in TAGGED} == set(codecs.CODECS)
+    assert {codecs.tag_of(type(value)) for value in TAGGED + NEW_TAGGED} | {"2:registered"} == set(codecs.CODECS)
 
 
 def test_parts_and_some_columns_open(refs):
     assert_same(refpass.load(refs["stream"], list[pd.DataFrame]), [FRAME, FRAME[["n"]]])
     assert_same(refpass.load(refs["blocks"], columns=["a"]), WIDE.select(["a"]))
+
+
+def test_files_buffers_and_registered_values_open(monkeypatch):
+    refs = stored(2, monkeypatch)
+    folder = refpass.load(refs["folder"])
+    assert (folder.name, (folder / "a b/run.sh").read_text(), (folder / "empty").is_dir()) == ("model", "true", True)
+    assert os.access(folder / "a b/run.sh", os.X_OK) and refpass.load(refs["file"]).name == "run.sh"
+    assert (refpass.load(refs["buffer"]).read(), refpass.load(refs["array"]).to_pylist()) == ("\u00e9", [1, None])
+    assert_same(refpass.load(refs["inline"]), {1: RECORDS[0]["day"]})
+    sparse = pytest.importorskip("scipy.sparse")
+    assert (refpass.load(refs["sparse"])[0] != sparse.csr_array([[0, 2]])).nnz == 0
 
 
 def test_the_backends_envelope_opens(refs):
@@ -53,12 +68,28 @@ def test_names_are_known_again(refs):
     assert names.recognize("/orders/a~3Ab/load/key-m-1-t1-475b3412912aa5cc95e80780.json").owner.dag == "orders"
 
 
+def other_samples(scratch):
+    """Those of version 2 that are not compared with `assert_same`."""
+    from scipy import sparse
+
+    (script := scratch / "model/a b/run.sh").parent.mkdir(parents=True)
+    (scratch / "model/empty").mkdir()
+    script.write_text("true")
+    script.chmod(0o755)
+    (buffer := io.StringIO("a\u00e9")).seek(1)
+    values = {"folder": scratch / "model", "file": script, "buffer": buffer, "array": pa.array([1, None])}
+    return values | {"sparse": [sparse.csr_array([[0, 2]])]}
+
+
 if __name__ == "__main__":
-    os.chdir(FOLDER / f"v{max(SAMPLES)}")
+    os.chdir(FOLDER / "v2")
     index = Path("references.json")
-    known = json.loads(index.read_text()) if index.exists() else {}
-    for name, (value, suffix) in SAMPLES[max(SAMPLES)].items():
+    known = json.loads(index.read_text())
+    wanted = {name: (value, name + suffix) for name, (value, suffix) in SAMPLES[2].items()}
+    wanted |= {name: (value, ".") for name, value in other_samples(Path(tempfile.mkdtemp())).items()}
+    for name, (value, uri) in wanted.items():
         if name not in known:
-            ref = refpass.save(value, name + suffix)
+            ref = refpass.save(value, uri)
             known[name] = ref | {"path": os.path.relpath(ref["path"])}
+    known.setdefault("inline", inline.write({1: RECORDS[0]["day"]}))
     index.write_text("{\n" + ",\n".join(f'"{name}": {json.dumps(ref)}' for name, ref in known.items()) + "\n}\n")

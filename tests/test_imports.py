@@ -16,7 +16,7 @@ def test_parsing_a_dag_loads_neither_pandas_nor_pyarrow():
     code = f"""
 from __future__ import annotations
 from typing import TYPE_CHECKING
-from {"airflow.sdk" if airflow.VERSION >= (3, 0) else "airflow.decorators"} import dag
+from {"airflow.sdk" if airflow.VERSION >= (3, 0) else "airflow.decorators"} import dag, task
 import refpass, refpass.dags
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,6 +28,8 @@ def parsed():
     assert split.multiple_outputs
     split()
     refpass.Read(columns=["a"]), refpass.XComBackend, refpass.cleanup()
+    task(task_id="plain", on_success_callback=print)(split.function)()
+    refpass.enable()
 parsed()
 """
     assert loaded_by(code).isdisjoint({"pandas", "pyarrow"})

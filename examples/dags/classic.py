@@ -1,4 +1,4 @@
-"""A DAG of classic operators, before and after. The functions' bodies stay as they are."""
+"""A DAG of classic operators, before and after. One line converts it."""
 
 import refpass
 
@@ -23,5 +23,6 @@ with DAG("classic_before", schedule=None):  # 5,000 records go into the metadata
     first >> PythonOperator(task_id="count_active", python_callable=count_active)
 
 with DAG("classic_after", schedule=None):  # one reference does
-    first = PythonOperator(task_id="extract", python_callable=refpass.output(extract))
-    first >> PythonOperator(task_id="count_active", python_callable=refpass.inputs(count_active))
+    first = PythonOperator(task_id="extract", python_callable=extract)
+    first >> PythonOperator(task_id="count_active", python_callable=count_active)
+    refpass.enable()

@@ -22,8 +22,10 @@ if TYPE_CHECKING:
     from refpass.airflow.backend.hooks import XComBackend
     from refpass.airflow.cleanup import cleanup
     from refpass.airflow.decorators import inputs, output, task
+    from refpass.airflow.enable import enable
     from refpass.api import load, save
     from refpass.filters.read import Read
+    from refpass.values.registry import register
 
 __all__ = [
     "CheckFailed",
@@ -38,10 +40,12 @@ __all__ = [
     "StorageError",
     "XComBackend",
     "cleanup",
+    "enable",
     "inputs",
     "is_ref",
     "load",
     "output",
+    "register",
     "save",
     "task",
 ]
@@ -50,9 +54,11 @@ _HOMES = {
     "Read": "filters.read",
     "XComBackend": "airflow.backend",
     "cleanup": "airflow.cleanup",
+    "enable": "airflow.enable",
     "inputs": "airflow.decorators",
     "load": "api",
     "output": "airflow.decorators",
+    "register": "values.registry",
     "save": "api",
     "task": "airflow.decorators",
 }

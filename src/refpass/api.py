@@ -1,5 +1,6 @@
 """`save` and `load`: one value to storage and back, with no Airflow."""
 
+import atexit
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -7,14 +8,16 @@ from os import PathLike
 from typing import Any, TypeVar, overload
 
 from refpass import formats, reference
-from refpass.handoff import annotations, results
+from refpass.handoff import annotations, placeholders, results
 from refpass.handoff.arguments import Receiver
 from refpass.handoff.resolver import Resolver
 from refpass.reference import Ref
 from refpass.storage import names, opening
 from refpass.storage import uri as uris
 from refpass.storage.store import Store
+from refpass.transfer.copies import Copies
 from refpass.transfer.destination import Destination, WriteOptions
+from refpass.values import walk
 from refpass.values.annotations import Scope
 
 _Type = TypeVar("_Type")
@@ -31,7 +34,7 @@ def save(
     """Store one value, and return its reference.
 
     Args:
-        value: A table, a list, a generator, or any other value that a task may return.
+        value: A table, a list, a generator, a `Path`, or any other value that a task may return.
         uri: With a file suffix, that one file. Below any other URI, refpass chooses a new name.
         format: "parquet", "json" or "jsonl". The default is Parquet for tables, and JSON for the rest.
         exact: False writes a file for other tools, with no tags and no index.
@@ -50,38 +53,42 @@ def save(
 
 @overload
 def load(
-    ref: Mapping[str, Any],
+    ref: object,
     as_type: type[_Type] | Callable[..., _Type],
     *,
     columns: Sequence[Hashable] | None = None,
     filters: Sequence[Any] | None = None,
     storage_options: Mapping[str, Any] | None = None,
+    to: str | PathLike[str] | None = None,
 ) -> _Type: ...
 @overload
 def load(
-    ref: Mapping[str, Any],
+    ref: object,
     as_type: object = None,
     *,
     columns: Sequence[Hashable] | None = None,
     filters: Sequence[Any] | None = None,
     storage_options: Mapping[str, Any] | None = None,
+    to: str | PathLike[str] | None = None,
 ) -> Any: ...
 def load(
-    ref: Mapping[str, Any],
+    ref: object,
     as_type: object = None,
     *,
     columns: Sequence[Hashable] | None = None,
     filters: Sequence[Any] | None = None,
     storage_options: Mapping[str, Any] | None = None,
+    to: str | PathLike[str] | None = None,
 ) -> Any:
     """Read and verify the value of a reference.
 
     Args:
-        ref: What `save` or a refpass task returned.
+        ref: What `save` or a refpass task returned: a reference, or a container of references.
         as_type: The type to return. It takes what an argument's annotation does. The default is the stored type.
         columns: Read only these columns.
         filters: Read only the rows that match, as in `refpass.Read`.
         storage_options: Options for the fsspec file system. With them, Airflow is not asked for a connection.
+        to: The folder for a copy of a file or a folder. The default is a temporary one, removed when Python exits.
 
     Example:
         orders = refpass.load(ref, pd.DataFrame, columns=["id", "cents"], filters=[("cents", ">", 0)])
@@ -92,7 +99,18 @@ def load(
     if filters is not None:
         spec = spec.with_read(replace(spec.read, filters=filters))
     resolver = Resolver(partial(_open, options=storage_options))
-    return Receiver("", resolver).receive(reference.validate(ref), spec, logged=False)
+    copies = Copies(to)
+    data = Receiver("", resolver, copies, strict=True).receive(_references(ref), spec, logged=False)
+    if copies.is_used:
+        atexit.register(copies.remove)
+    return data
+
+
+def _references(given: object) -> object:
+    """A container of references as it is, and anything else only if it is a valid reference."""
+    given = reference.from_line(given) or given
+    is_container = not reference.is_ref(given) and any(map(placeholders.has_refs, walk.levels(given, strict=False)))
+    return given if is_container else reference.validate(given)
 
 
 def _open(location: uris.Location, options: Mapping[str, Any] | None) -> Store:

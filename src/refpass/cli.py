@@ -3,10 +3,12 @@
 import argparse
 import json
 import logging
+import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from importlib.metadata import version
+from importlib.util import find_spec
 from typing import Any
 
 from refpass.airflow import compat
@@ -18,8 +20,6 @@ _EXIT_CODES = "exit codes: 0 done, 1 a check or an operation failed, 2 wrong arg
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(argv)
-    from refpass.ops import printing
-
     log = logging.getLogger("refpass")
     log.handlers, log.propagate = [logging.StreamHandler(sys.stderr)], False
     log.setLevel(logging.INFO)
@@ -27,16 +27,27 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with redirect_stdout(sys.stderr):  # Airflow logs to standard output
             report = options.run(options)
-        if options.json:
-            print(json.dumps(report, indent=2))
-        else:
-            getattr(printing, options.command)(report)
+        _print(options, report)
     except RefpassError as error:
-        printing.error(error)
+        from refpass.transfer.inspecting import printable
+
+        print(printable(f"{type(error).__name__}: {error}"), file=sys.stderr)
         return 2 if isinstance(error, ConfigError) else 1
     except (KeyboardInterrupt, BrokenPipeError):
         return 130
     return 1 if report.get("failures") else 0
+
+
+def _print(options: argparse.Namespace, report: Report) -> None:
+    """`get` and `put` print one line for other programs, and need no package for tables."""
+    if options.command == "put" or options.json:
+        print(json.dumps(report, indent=None if options.command == "put" else 2))
+    elif options.command == "get":
+        print(report["path"])
+    else:
+        from refpass.ops import printing
+
+        getattr(printing, options.command)(report)
 
 
 def _audit(options: argparse.Namespace) -> Report:
@@ -44,6 +55,12 @@ def _audit(options: argparse.Namespace) -> Report:
 
     with _database(options) as db:
         return audit.audit(db, options.limit)
+
+
+def _check(options: argparse.Namespace) -> Report:
+    from refpass.ops import check
+
+    return check.check(options.paths)
 
 
 def _doctor(options: argparse.Namespace) -> Report:
@@ -87,6 +104,45 @@ def _show(options: argparse.Namespace) -> Report:
         with _database(options) as db:
             refs = browse.find_references(db, options.what, options.task, options.run_id, options.map_index)
     return browse.show(refs, options.rows, verify=options.verify)
+
+
+def _get(options: argparse.Namespace) -> Report:
+    from refpass.handoff.resolver import Resolver
+    from refpass.ops import shell
+
+    return shell.get(
+        sys.stdin.read() if options.reference == "-" else options.reference, options.output, Resolver(_open)
+    )
+
+
+def _put(options: argparse.Namespace) -> Report:
+    from refpass.ops import shell
+    from refpass.storage import uri
+
+    if options.uri is not None:
+        return dict(shell.put(options.path, uri.parse(options.uri), uri.suffix(options.uri), _open))
+    if _has_airflow():
+        from refpass.airflow import settings
+
+        return dict(shell.put(options.path, settings.base_for_writing(), "", _open))
+    if not (base := os.environ.get("AIRFLOW__REFPASS__BASE_URI")):
+        raise ConfigError("say where to store it: give a URI, or set AIRFLOW__REFPASS__BASE_URI.")
+    return dict(shell.put(options.path, uri.parse(base), "", _open))
+
+
+def _has_airflow() -> bool:
+    return find_spec("airflow") is not None
+
+
+def _open(location: Any) -> Any:
+    """A pod has no Airflow, and so uses its own credentials. A local folder needs none."""
+    from refpass.storage import opening
+
+    if location.is_local or not _has_airflow():
+        return opening.open_store(location._replace(conn_id=None))
+    from refpass.airflow import connections
+
+    return connections.open_store(location)
 
 
 def _database(options: argparse.Namespace) -> Any:
@@ -136,6 +192,17 @@ def _parser() -> argparse.ArgumentParser:
         _doctor, "Check that this machine can use the store.", "doctor s3://my-bucket/refpass", database=False
     )
     add("uri", metavar="URI", nargs="?", help="a prefix (default: base_uri)")
+
+    add = command(_check, "Find readers that would fail or see a reference.", "check dags/", database=False)
+    add("paths", metavar="PATH", nargs="*", help="DAG files or folders (default: Airflow's dags_folder)")
+
+    add = command(_get, "Fetch and verify a stored value.", """get "$REFERENCE" -o orders.parquet""", database=False)
+    add("reference", metavar="REFERENCE", help="a reference as JSON, or - to read one from standard input")
+    add("-o", "--output", metavar="PATH", help="the copy's path, or a folder for it (default: the current folder)")
+
+    add = command(_put, "Store a file or a folder, and print its reference.", "put totals.jsonl", database=False)
+    add("path", metavar="PATH")
+    add("uri", metavar="URI", nargs="?", help="a prefix, or a fixed file path (default: base_uri)")
 
     add = command(_ls, "List what is stored.", "ls orders")
     add("dag", metavar="DAG", nargs="?")

@@ -40,6 +40,13 @@ class LossyValue(RefpassError):
     """
 
 
+class NotATable(LossyValue):
+    """The value has no rows and columns at all, so a task that is annotated with a table gets it as it is."""
+
+
+NotATable.__name__ = LossyValue.__name__  # the name that logs show, and that the docs explain
+
+
 class EmptyData(RefpassError):
     """There are fewer rows than required, or None where data was promised.
 

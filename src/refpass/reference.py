@@ -1,8 +1,10 @@
 """The reference: the small JSON dict that goes through XCom in place of the data."""
 
+import ast
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any, TypedDict, TypeGuard, cast
 
 from refpass.errors import ConfigError, CorruptData
@@ -11,9 +13,13 @@ from refpass.errors import ConfigError, CorruptData
 VERSION = 2
 FULL_BYTES = 2000
 SLIM_BYTES = 300
+_MAX_LINE = 32_768
 MAX_SIZE = 2**50
 MAX_PARTS = 200_000
+MAX_FILES = 100_000
 MAX_MANIFEST_BYTES = 64 * 2**20
+# A reader that ignored one of these fields would give a wrong value.
+_NEW_IN_VERSION_2 = frozenset({"file_name", "buffer", "registered"})
 
 
 class _Core(TypedDict):
@@ -56,6 +62,14 @@ class Ref(_Core, total=False):
     float32: list[str] | bool
     parts: int
     manifest_size: int
+    keep_type: bool
+    inline: str
+    file_name: str
+    executable: bool
+    buffer: str
+    position: int
+    registered: str
+    class_name: str
 
 
 def is_ref(value: object) -> TypeGuard[Ref]:
@@ -72,6 +86,28 @@ def is_ref(value: object) -> TypeGuard[Ref]:
         and "refpass" in value
         and ("checksum" in value or (type(value["refpass"]) is int and "path" in value))
     )
+
+
+def is_inline(ref: Mapping[str, Any]) -> bool:
+    """Whether the reference holds its small value itself, and so has no path."""
+    return "inline" in ref
+
+
+def is_stored(value: object) -> TypeGuard[Ref]:
+    """Whether this is a reference to something in a store."""
+    return is_ref(value) and not is_inline(value)
+
+
+def from_line(text: object) -> Ref | None:
+    """The reference that `refpass put` printed as its last line, or that a template printed as a Python dict."""
+    if type(text) is not str or "refpass" not in text[-_MAX_LINE:]:
+        return None
+    line = text[-_MAX_LINE:].strip().rpartition("\n")[2].strip()
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            # The policy for outside input knows a reference by the very text of its checksum.
+            return found if is_ref(found := parse(line)) and str(found.get("checksum")) in line else None
+    return None
 
 
 def _count(most: int) -> Callable[[Any], bool]:
@@ -106,6 +142,14 @@ _VALID: dict[str, Callable[[Any], bool]] = {
     "tagged": _flag,
     "nested": _flag,
     "serde": _flag,
+    "keep_type": _flag,
+    "file_name": _text(r"[\w.~%-]{1,765}"),
+    "executable": _flag,
+    "buffer": _text("bytes|text"),
+    "position": _count(MAX_SIZE),
+    "registered": _text(r".{1,500}"),
+    "class_name": _text(r".{1,500}"),
+    "inline": _text(r".{1,16384}"),
     "ordered": _columns,
     "float32": _columns,
     "may_be_empty": _flag,
@@ -141,13 +185,14 @@ def validate(value: object) -> Ref:
             "Pass the whole dict that refpass.save or a refpass task returned."
         )
     check_version(value["refpass"], "the reference")
-    required = ["path", "row_count", "format", "type", "size", "checksum"]
+    required = ["inline" if is_inline(value) else "path", "row_count", "format", "type", "size", "checksum"]
     check_fields(value, [*required, "manifest_size"] if "parts" in value else required, "the reference")
     return cast(Ref, value)
 
 
 def build(fields: Mapping[str, Any], schema: list[tuple[str, str]], budget: int = FULL_BYTES, version: int = 1) -> Ref:
     """Make a reference of at most `budget` bytes beside its path, with as much of the schema as fits."""
+    version = 2 if not _NEW_IN_VERSION_2.isdisjoint(fields) else version
     ref = {"refpass": version, **{k: v for k, v in fields.items() if v is not None}, "schema": []}
     if _weight(ref, len(schema)) > budget:
         ref.pop("task", None)

@@ -34,9 +34,9 @@ def runs(tmp_path_factory):
     return found | airflow.run_file(home, f"{DAGS}/backend.py:machinery", env=env | {"AIRFLOW__REFPASS__THRESHOLD": 0})
 
 
-def test_large_values_are_stored_and_come_back_exactly_and_small_ones_stay(runs):
+def test_large_values_and_tables_are_stored_and_the_size_changes_no_type(runs):
     xcoms = runs["values"].assert_green().xcoms()
-    assert [key for (_, key), value in xcoms.items() if not is_envelope(value)] == ["small"]
+    assert {key for (_, key), value in xcoms.items() if not is_envelope(value)} == {"small", "keys_5"}
     assert max(len(json.dumps(value)) for value in xcoms.values()) < 2048
 
 

@@ -182,7 +182,8 @@ def test_a_consumer_without_inputs_may_ask_for_the_reference_or_get_what_is_smal
             return [ref["row_count"], plain["row_count"], small["row_count"], names, none]
 
         @task
-        def wants_the_dict(given: dict): ...
+        def wants_the_dict(given: dict):
+            return len(given["text"])
 
         made = refpass.task(frame)()
         lists = [
@@ -192,4 +193,4 @@ def test_a_consumer_without_inputs_may_ask_for_the_reference_or_get_what_is_smal
         wants_the_dict(refpass.task(task_id="large")(lambda: {"text": "x" * 5000})())
     run = airflow.run(dag)
     assert run.xcom("pointers") == [3, 3, 2, ["a"], []]
-    assert "wants_the_dict" in run.error("large")
+    assert run.xcom("wants_the_dict") == 5000

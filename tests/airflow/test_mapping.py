@@ -68,7 +68,7 @@ def test_a_mapped_list_stays_a_list_with_its_large_elements_stored():
         collector(seen).expand(item=made)
         task_group(group_id="group")(lambda item: collector(grouped)(item)).expand(item=made)
     run = airflow.run(dag).assert_green()
-    assert list(map(refpass.is_ref, run.xcom("make"))) == [False, True, True, True, True]
+    assert ["path" in item for item in run.xcom("make")] == [False, True, False, True, False]
     assert_same([[found[n] for n in range(5)] for found in (seen, grouped)], [items, items])
 
 

@@ -118,7 +118,7 @@ def test_a_classic_subprocess_operator_needs_inputs_on_its_class():
     with airflow.dag() as dag:
         large = {"ids": producer("served", ARGUMENTS[1]["ids"])}
         refpass.inputs(external)(task_id="right", python_callable=describe, op_kwargs=large, **options)
-        large = {"ids": producer("refused", ARGUMENTS[1]["ids"])}
+        large = {"ids": producer("refused", ARGUMENTS)}
         external(task_id="wrong", python_callable=refpass.inputs(describe), op_kwargs=large, **options)
     done = airflow.run(dag)
     assert done.xcom("right") == "None 1000" and "refpass.inputs(ExternalPythonOperator)" in done.error("refused")
@@ -139,7 +139,7 @@ def test_a_dict_annotation_that_could_mean_the_data_is_no_way_to_the_reference()
     def either(value: list | dict): ...
 
     with airflow.dag() as dag:
-        task(counts)(producer("counter", Counter("aab")))
+        task(counts)(producer("counter", Counter("aab"), format="json"))
         task(either)(producer("records", ARGUMENTS))
     done = airflow.run(dag)
     assert all("would get a reference" in done.error(name) for name in ("counter", "records"))

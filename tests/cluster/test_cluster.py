@@ -14,7 +14,9 @@ def test_every_example_runs_with_storage_from_a_connection(cluster):
     runs = [
         cluster.trigger("daily_orders", date=DAY, lake=f"{lake}/lake"),
         cluster.trigger("several_stores", raw=f"{lake}/raw", reports=str(cluster.folder / "reports")),
-        *map(cluster.trigger, ["embeddings", "classic_before", "classic_after", "prices_producer"]),
+        *map(
+            cluster.trigger, ["embeddings", "classic_before", "classic_after", "prices_producer", "training", "shell"]
+        ),
         *map(cluster.trigger, ["refpass_doctor", "refpass_maintenance"]),
         ("prices_consumer",),  # the asset starts it
     ]
@@ -40,6 +42,11 @@ def test_a_task_that_is_killed_while_it_writes_gives_the_right_data_after_a_retr
     state, results = cluster.wait(*cluster.trigger("killed", file=f"{cluster.bucket.uri}/killed.jsonl"))
     assert (state, results["of_parts"], results["of_file"]) == ("success", [120_000, 2], [120_000, 2])
     assert [path for path in cluster.bucket.files() if "killed" in path] == [f"{cluster.bucket.uri}/killed.jsonl"]
+
+
+def test_a_model_folder_passes_between_workers_that_share_no_disk(cluster):
+    state, results = cluster.wait(*cluster.trigger("model_folder"))
+    assert (state, results["serve_model"]) == ("success", [False, "model", 30_000_000])
 
 
 def test_disks_that_are_not_shared_fail_the_consumer_and_the_doctor(cluster):

@@ -36,6 +36,12 @@ _HOMES = {
     "DateTimeTrigger": ("airflow.triggers.temporal", "airflow.providers.standard.triggers.temporal"),
     "Metadata": ("airflow.datasets.metadata", "airflow.sdk"),
     "PokeReturnValue": ("airflow.sensors.base", "airflow.sdk"),
+    "BashOperator": ("airflow.operators.bash", "airflow.providers.standard.operators.bash"),
+    "TriggerDagRunOperator": (
+        "airflow.operators.trigger_dagrun",
+        "airflow.providers.standard.operators.trigger_dagrun",
+    ),
+    "ObjectStoragePath": ("airflow.io.path", "airflow.sdk"),
     "PythonOperator": ("airflow.operators.python", "airflow.providers.standard.operators.python"),
     "BranchPythonOperator": ("airflow.operators.python", "airflow.providers.standard.operators.python"),
     "ExternalPythonOperator": ("airflow.operators.python", "airflow.providers.standard.operators.python"),
@@ -53,6 +59,10 @@ def __getattr__(name):
     if name not in _HOMES:
         raise AttributeError(name)
     return getattr(import_module(_HOMES[name][VERSION >= (3, 0)]), name)
+
+
+def serde():
+    return import_module("airflow.sdk.serde" if VERSION >= (3, 2) else "airflow.serialization.serde")
 
 
 def command(name, *arguments, env=None, check=True, **options):

@@ -1,6 +1,7 @@
 """What the tests mean by "exactly": two values have the same picture of types, labels, order and bits."""
 
 import datetime as dt
+from collections import deque
 
 import numpy as np
 import pandas as pd
@@ -13,13 +14,15 @@ def assert_same(actual, expected):
 
 def picture(value):
     name = f"{type(value).__module__.partition('.')[0]}.{type(value).__name__}"
+    if isinstance(value, tuple) and hasattr(value, "_fields"):  # without an annotation, it is a class of its own
+        name = f"{type(value).__name__}{value._fields}"
     return name, _content(value, name)
 
 
 def _content(value, name):
     if isinstance(value, dict):
         return [(picture(key), picture(item)) for key, item in value.items()]
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | deque):
         return list(map(picture, value))
     if isinstance(value, set | frozenset):
         return sorted(map(str, map(picture, value)))

@@ -1,8 +1,10 @@
 """The values of which tests/fixtures holds a stored sample, by format version."""
 
 import datetime as dt
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
 from decimal import Decimal
+from fractions import Fraction
+from pathlib import PurePosixPath
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -54,7 +56,10 @@ VERSION_1 = {
     "bytes": (b"a,b\n", ".csv"),
 }
 MONTHS = pd.MultiIndex([["north"], ["Jan", "Feb"]], [[0, 0], [0, 1]], names=["shop", "month"])
+Point = namedtuple("Point", "x y")
+NEW_TAGGED = [Point(1, 2), defaultdict(list, a=[1]), deque([1], 2), range(3), Fraction(1, 3), PurePosixPath("a/b")]
 VERSION_2 = {
+    "tagged": (NEW_TAGGED, ".json"),
     "level_order": (pd.DataFrame({"n": [1, 2]}, MONTHS), ".parquet"),
 }
 SAMPLES = {1: VERSION_1, 2: VERSION_2}

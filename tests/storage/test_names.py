@@ -58,7 +58,8 @@ def test_credentials_in_a_uri_are_refused_and_not_shown(given):
     ],
 )
 def test_a_uri_has_one_meaning(given, place, suffix):
-    assert (uri.parse(given), uri.suffix(given)) == (place, suffix)
+    found = uri.parse(given)
+    assert ((found.uri, found.scheme.name, found.conn_id), uri.suffix(given)) == (place, suffix)
 
 
 @given(IDS, IDS, IDS, IDS)

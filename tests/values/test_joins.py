@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 import refpass
 from refpass.transfer import batches
 from refpass.values import tables
+from refpass.values.type_names import is_missing
 
 pl = pytest.importorskip("polars")
 
@@ -56,7 +57,7 @@ def piece(draw):
 def meaning(cell):
     """A join may widen a number, but only if it stays equal. It never turns one type of value into another."""
     family = next((cls for cls in (bool, dt.datetime, dt.date, str, bytes) if isinstance(cell, cls)), None)
-    if cell != cell:  # pandas marks a missing float as NaN
+    if is_missing(cell):  # pandas marks a missing float as NaN
         return None, None
     return family, list(map(meaning, cell)) if isinstance(cell, list) else cell
 

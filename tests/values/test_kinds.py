@@ -1,4 +1,3 @@
-import collections
 import dataclasses
 import datetime as dt
 import enum
@@ -92,10 +91,8 @@ def test_a_consumer_may_change_what_it_gets(through):
 @pytest.mark.parametrize(
     ("value", "place"),
     [
-        ([Span(2, 9)], r"at \[0\].*_asdict"),
-        ({"rows": [{"colour": Colour.RED}]}, r"at \['rows'\]\[0\]\['colour'\].*\.value"),
+        ({"rows": [{"lock": object()}]}, r"at \['rows'\]\[0\]\['lock'\].*refpass\.register"),
         (pd.DataFrame({"where": ["a", Path("b")]}), "column 'where': in row 1"),
-        (collections.defaultdict(list), "defaultdict"),
         (type("Mine", (pd.DataFrame,), {})(), "plain pandas.DataFrame"),
     ],
 )

@@ -1,5 +1,6 @@
 import datetime as dt
 import json
+from collections import defaultdict, deque, namedtuple
 from contextlib import suppress
 from zoneinfo import ZoneInfo
 
@@ -39,6 +40,8 @@ KINDS = [
     st.builds(lambda moment, zone: pd.Timestamp(moment, tz="UTC").tz_convert(zone), MOMENTS, ZONES),
     st.sampled_from([pd.NA, pd.NaT]),
     NUMPY_SCALARS,
+    st.fractions(),
+    st.builds(range, st.integers(0, 9), st.integers(0, 9), st.sampled_from([-1, 1, 3])),
 ]
 SCALARS = st.one_of(st.none(), *KINDS)
 KEYS = st.one_of(st.text(max_size=3), st.integers(), st.dates(), st.sampled_from(["$refpass", "value", None, (1, "a")]))
@@ -49,6 +52,9 @@ NESTED = st.recursive(
         st.lists(inner, max_size=3).map(tuple),
         st.dictionaries(KEYS, inner, max_size=3),
         st.frozensets(st.integers(), max_size=3),
+        st.builds(namedtuple("Pair", "left right"), inner, inner),
+        st.lists(inner, max_size=3).map(deque),
+        st.dictionaries(KEYS, inner, max_size=2).map(lambda pairs: defaultdict(list, pairs)),
     ),
     max_leaves=8,
 )

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from refpass.airflow import compat
 from refpass.airflow.compat import runs, tasks
+from refpass.airflow.dag.signatures import layers
 from refpass.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -36,6 +37,10 @@ def cleanup(**options: "Unpack[OperatorOptions]") -> Any:
         if not task.is_setup and not (decides and task.downstream_task_ids):
             task.set_downstream(last.operator)
     return last
+
+
+def is_cleanup(task: compat.Operator) -> bool:
+    return any(layer is _clean_up for layer in layers(tasks.callable_of(task)))
 
 
 def _clean_up() -> None:

@@ -1,22 +1,17 @@
 """`output`, `inputs` and `task`. This runs each time a DAG file is parsed, so the real work is imported later."""
 
-import ast
-import functools
 import inspect
 import linecache
 import os
 import re
-import sys
-from collections.abc import Callable, Mapping
-from dataclasses import replace
-from types import FrameType
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from refpass.airflow import compat
 from refpass.airflow.compat import assets, tasks
-from refpass.airflow.dag import operators
+from refpass.airflow.dag import operators, wrappers
 from refpass.airflow.dag.signatures import Function
-from refpass.airflow.dag.spec import ATTRIBUTE, Output, TaskSpec
+from refpass.airflow.dag.spec import Output
 from refpass.errors import ConfigError, brief
 from refpass.handoff.contracts import Contract
 
@@ -31,10 +26,12 @@ _SHIPS_SOURCE = re.compile(r"\s*@(?:\w+\.)*(task\.(?:(?:branch_)?(?:virtualenv|e
 
 
 @overload
-def output(uri: _Target, /) -> _Target: ...
+def output(target: _Target, /, uri: _Uri = None, **options: "Unpack[OutputOptions]") -> _Target: ...
 @overload
 def output(uri: _Uri = None, **options: "Unpack[OutputOptions]") -> Callable[[_Target], _Target]: ...
-def output(
+def output(  # type: ignore[misc]
+    target: Any = None,
+    /,
     uri: Any = None,
     *,
     format: Literal["parquet", "json", "jsonl"] | None = None,
@@ -48,6 +45,7 @@ def output(
     """Store the task's result, and send a reference through XCom.
 
     Args:
+        target: A function or a task. For an operator class, the result is a subclass. The URI may stand here too.
         uri: A Jinja template. With a file suffix it is one file, and else a prefix. The default is `base_uri`.
         format: "parquet", "json" or "jsonl". The default is Parquet for tables, and JSON for the rest.
         conn_id: The Airflow connection for the store.
@@ -62,18 +60,23 @@ def output(
         @task
         def extract() -> pd.DataFrame: ...
     """
-    target, uri = (uri, None) if callable(uri) else (None, uri)
+    if target is not None and not callable(target):
+        if uri is not None:
+            raise ConfigError(f"refpass.output got two URIs, {brief(target)} and {brief(uri)}. Keep one.")
+        target, uri = None, target
     if isinstance(uri, os.PathLike) or hasattr(uri, "protocol"):
         conn_id, uri = conn_id or getattr(uri, "conn_id", None), str(uri)
     options = Output(uri, format, conn_id, exact, chunk_rows, Contract(min_rows, on_empty, check))
 
     def decorate(target: Any) -> Any:
+        if tasks.is_operator_class(target):
+            return operators.with_output(target, options)
         return _apply(target, output=options)
 
     return decorate if target is None else decorate(target)
 
 
-_OUTPUT_OPTIONS = list(inspect.signature(output).parameters)[1:]
+_OUTPUT_OPTIONS = list(inspect.signature(output).parameters)[2:]
 
 
 @overload
@@ -83,8 +86,10 @@ def inputs() -> Callable[[_Target], _Target]: ...
 def inputs(target: Any = None, /) -> Any:
     """Replace each reference in the task's arguments by its data, in the type that the annotation names.
 
+    While the function runs, `xcom_pull` gives data too.
+
     Args:
-        target: A function or a task. For an operator class, the result is a subclass that resolves template fields.
+        target: A function, a task, a callback or a condition. For an operator class, the result is a subclass.
 
     Example:
         @refpass.inputs
@@ -126,7 +131,7 @@ def task(uri: Any = None, **options: Any) -> Any:
     def decorate(function: Function) -> Any:
         if tasks.is_task_decorator(function):
             raise ConfigError(f"{function.__name__} has both @refpass.task and @task. Remove @task, which it includes.")
-        wrapped = stored(_apply(function, inputs=True, all_keys=bool(options.get("multiple_outputs"))))
+        wrapped = stored(_apply(function, inputs=True, is_task=True, all_keys=bool(options.get("multiple_outputs"))))
         return compat.task()(**options)(wrapped)
 
     return decorate if function is None else decorate(function)
@@ -144,78 +149,24 @@ def _apply(target: Any, **asked: Any) -> Any:
         ):
             raise ConfigError(
                 "refpass cannot decorate an operator's execute. Use refpass.inputs(YourOperator) for its template "
-                "fields, or call refpass.load and refpass.save in it."
+                "fields, and refpass.output(YourOperator) for its result."
             )
         _refuse_below_shipped_source(target)
-        return _wrap(target, asked)
+        return wrappers.wrap(target, asked)
     from attr import evolve
 
     if tasks.runs_on_another_machine(target.operator_class):
         raise operators.runs_elsewhere(tasks.label(target.operator_class))
     if tasks.runs_in_subprocess(target.operator_class):
-        spec = _merge(getattr(target.operator_class, ATTRIBUTE, None), target.function, asked)
+        spec = wrappers.merge(operators.subprocess_spec(target.operator_class), target.function, asked)
         changes = {"operator_class": operators.around_subprocess(target.operator_class, spec)}
     else:
-        changes = {"function": _wrap(target.function, asked)}
+        changes = {"function": wrappers.wrap(target.function, asked | {"is_task": True})}
     # Airflow gives up on an annotation that it cannot evaluate.
     splits = target.multiple_outputs or (
-        _returns_mapping(target.function) and not tasks.infers_multiple_outputs(target)
+        wrappers.returns_mapping(target.function) and not tasks.infers_multiple_outputs(target)
     )
     return evolve(target, multiple_outputs=splits, **changes)
-
-
-def _merge(spec: TaskSpec | None, function: Function, asked: dict[str, Any]) -> TaskSpec:
-    if spec and spec.output and "output" in asked:
-        raise ConfigError(f"{function.__name__} has `output` twice, perhaps once from @refpass.task. Keep one.")
-    return replace(spec or TaskSpec(function, _defining_names(function)), **asked)
-
-
-def _wrap(function: Function, asked: dict[str, Any]) -> Any:
-    """Stacked decorators become one wrapper, so that their order does not matter."""
-    below: TaskSpec | None = getattr(function, ATTRIBUTE, None)
-    spec = _merge(below if below and vars(function).get("__wrapped__") is below.function else None, function, asked)
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        from refpass.airflow.runtime import task_call
-
-        return task_call.call(spec, wrapper, args, kwargs)
-
-    def generate(*args: Any, **kwargs: Any) -> Any:
-        return (yield from call(*args, **kwargs))
-
-    # Without `output`, what a generator yields is for Airflow's runner, which looks for a generator function.
-    wrapper = generate if spec.output is None and inspect.isgeneratorfunction(spec.function) else call
-    functools.update_wrapper(wrapper, spec.function)
-    setattr(wrapper, ATTRIBUTE, spec)
-    if isinstance(wrapper.__annotations__.get("return"), str):  # Airflow would evaluate the text in our module
-        wrapper.__annotations__ = wrapper.__annotations__ | {"return": dict if _returns_mapping(spec.function) else Any}
-    return wrapper
-
-
-def _returns_mapping(function: Function) -> bool:
-    """From the text of a postponed return annotation, of which only the outermost name must be known."""
-    function = inspect.unwrap(function)
-    text = getattr(function, "__annotations__", {}).get("return")
-    if not isinstance(text, str):
-        return False
-    name = text.strip("'\" ").partition("[")[0]
-    try:
-        if isinstance(ast.parse(text.strip("'\" "), mode="eval").body, ast.BinOp):
-            return False
-        found = eval(name, getattr(function, "__globals__", {}))
-    except (AttributeError, NameError, SyntaxError):
-        return name.rpartition(".")[2] in ("Dict", "Mapping", "MutableMapping")
-    found = getattr(found, "__origin__", found)
-    return isinstance(found, type) and issubclass(found, Mapping)
-
-
-def _defining_names(function: Function) -> dict[str, Any]:
-    if not any(isinstance(hint, str) for hint in getattr(function, "__annotations__", {}).values()):
-        return {}
-    frame: FrameType = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("refpass."):
-        frame = frame.f_back
-    return {} if frame.f_locals is frame.f_globals else dict(frame.f_locals)
 
 
 def _refuse_below_shipped_source(function: Function) -> None:

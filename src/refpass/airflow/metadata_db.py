@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from refpass.airflow import compat
 from refpass.errors import ConfigError, StorageError
 from refpass.formats.checksums import Buffer
-from refpass.reference import Ref, is_ref
+from refpass.reference import Ref, is_stored
 from refpass.storage.uri import redact
 from refpass.values import walk
 
@@ -100,7 +100,7 @@ def refs_in(text: str | Buffer) -> list[Ref]:
         value = json.loads(value) if type(value) is str else value
     except (ValueError, RecursionError):
         return []
-    return [each for level in walk.levels(value, strict=False) for each in level.only(dict) if is_ref(each)]
+    return [each for level in walk.levels(value, strict=False) for each in level.only(dict) if is_stored(each)]
 
 
 def as_text(fetched: str | Buffer) -> str:

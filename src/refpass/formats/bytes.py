@@ -16,7 +16,7 @@ class Bytes(Format):
         return WriteStats(tables.count_rows(value), [])
 
     def read(self, source: Source, stored_type: str) -> Any:
-        if stored_type != "bytes":
+        if stored_type not in ("bytes", "file"):
             raise CorruptData(
                 f"the reference is damaged: a {stored_type} is not stored as bytes. Write the value again."
             )

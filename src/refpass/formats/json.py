@@ -40,6 +40,10 @@ class Json(Format):
         source.check_rows(tables.count_rows(data))
         return json_rows.restore(data, source, stored_type, selection)
 
+    def read_foreign(self, path: str) -> Iterator[Any]:
+        with json_rows.foreign_text(path) as text:
+            yield json_rows.parse_foreign(text.read(), path)
+
     def head(self, source: Source, stored_type: str, rows: int) -> Head:
         data, is_whole = beginning(source)
         if is_whole:

@@ -1,7 +1,10 @@
 """What JSON and JSON Lines share: a table is written as its records, and becomes a table again when it is read."""
 
+import json
+import os
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TextIO
 
 import msgspec
 
@@ -35,7 +38,7 @@ def serialize(value: Any, dump: Callable[[Any], bytes], *, exact: bool) -> tuple
             raise LossyValue(f"the value has no JSON form ({type(error).__name__}). Fix its text first.") from None
     value = models.fields(value) if models.is_model(type(value)) else value
     schema = _describe(value) or [(str(label), "null") for label in labels]
-    return data, WriteStats(tables.count_rows(value), schema, has_tags)
+    return data, WriteStats(tables.count_rows(value), schema, has_tags, tagged_json.version_of(data) if has_tags else 1)
 
 
 def _describe(value: Any) -> list[tuple[str, str]]:
@@ -55,6 +58,34 @@ def parse(data: Buffer, load: Callable[[Buffer], Any], *, has_tags: bool) -> Any
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise CorruptData(
             f"the file is not the JSON that its reference says ({brief(error)}). Write it again."
+        ) from None
+
+
+@contextmanager
+def foreign_text(path: str) -> Iterator[TextIO]:
+    """JSON text in any of its encodings, with or without a byte order mark, and with any line ends."""
+    with open(path, "rb") as file:
+        encoding = json.detect_encoding(file.read(4))
+    try:
+        with open(path, encoding=encoding, newline="\n") as text:
+            yield text
+    except UnicodeDecodeError as error:
+        raise CorruptData(
+            f"{os.path.basename(path)} is not {error.encoding} text. Have its tool write UTF-8."
+        ) from None
+
+
+def parse_foreign(text: str, path: str, first_line: int = 1) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        where = f"line {first_line + error.lineno - 1:,}, column {error.colno:,}"
+        raise CorruptData(
+            f"{os.path.basename(path)} is not valid JSON at {where}: {error.msg}. Fix the file."
+        ) from None
+    except (RecursionError, ValueError) as error:
+        raise CorruptData(
+            f"{os.path.basename(path)} cannot be read from line {first_line:,} on ({brief(error)})."
         ) from None
 
 

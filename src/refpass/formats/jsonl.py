@@ -48,6 +48,14 @@ class JsonLines(Format):
                 items = json_rows.parse_lines(b"".join(lines), has_tags=source.entry.get("tagged", False))
                 yield json_rows.restore(items, source, stored_type, selection)
 
+    def read_foreign(self, path: str) -> Iterator[Any]:
+        with json_rows.foreign_text(path) as text:
+            first_line = 1
+            while (lines := text.readlines(BATCH_BYTES)) or first_line == 1:
+                numbered = enumerate(map(str.rstrip, lines), first_line)
+                yield [json_rows.parse_foreign(line, path, number) for number, line in numbered if line]
+                first_line += len(lines) or 1
+
     def head(self, source: Source, stored_type: str, rows: int) -> Head:
         data, is_whole = beginning(source)
         lines = data.split(b"\n", rows)[:-1]

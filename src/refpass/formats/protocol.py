@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
+from refpass.errors import NotATable
 from refpass.filters.scan import select_in_memory
 from refpass.filters.selection import Selection
 from refpass.formats.checksums import Sink, Source
@@ -98,6 +99,10 @@ class Format(Protocol):
     def read_batches(self, source: Source, stored_type: str, selection: Selection) -> Iterator[Any]:
         """The selected columns and rows of one file, a piece at a time. There is at least one piece."""
         yield self.assemble([self.fetch(source, stored_type, selection)], stored_type)
+
+    def read_foreign(self, path: str) -> Iterator[Any]:
+        """A local file that another tool wrote, a piece at a time. There is at least one piece."""
+        raise NotATable(f"a {self.name} file from another tool cannot be read as data. Take it as a Path.")
 
     def head(self, source: Source, stored_type: str, rows: int) -> Head:
         value = self.read(source, stored_type)

@@ -6,9 +6,10 @@ import typing
 from dataclasses import dataclass, replace
 from typing import Any
 
+from refpass.errors import ConfigError
 from refpass.filters.read import EVERYTHING, Read
 from refpass.reference import Ref
-from refpass.values import annotations, kinds, models, tables
+from refpass.values import annotations, buffers, kinds, models, tables, walk
 
 
 class Shape(enum.Enum):
@@ -20,6 +21,7 @@ class Shape(enum.Enum):
     ITERATOR = enum.auto()
     RECORD = enum.auto()  # a dict or a model
     BYTES = enum.auto()
+    PATH = enum.auto()
     OTHER = enum.auto()
 
 
@@ -30,7 +32,7 @@ _SHAPES: dict[object, Shape] = {
     bytes: Shape.BYTES,
     Ref: Shape.REFERENCE,
 }
-_SHAPE_OF_TYPE = {"dict": Shape.RECORD, "bytes": Shape.BYTES}
+_SHAPE_OF_TYPE = {"dict": Shape.RECORD, "bytes": Shape.BYTES, "file": Shape.PATH, "folder": Shape.PATH}
 
 
 @dataclass(frozen=True)
@@ -93,14 +95,31 @@ class ArgumentSpec:
         return any(_mentions_reference(option.hint) for option in (self, *self.alternatives))
 
     @property
+    def mentions_refpass(self) -> bool:
+        """Whether the annotation was written for refpass, since it has `Ref` or `Read` somewhere in it."""
+        hints = [option.hint for option in (self, *self.alternatives)]
+        return self.read is not EVERYTHING or self.mentions_reference or any(map(_mentions_read, hints))
+
+    @property
     def is_plain_dict(self) -> bool:
         return all(option.origin is dict for option in (self, *self.alternatives))
+
+    def is_met_by(self, value: object) -> bool:
+        """Whether the value is an instance of the outermost class. Its elements are not looked at."""
+        classes = [_class_to_test(option) for option in (self, *self.alternatives)]
+        try:
+            return any(isinstance(value, cls) for cls in classes)
+        except TypeError:  # such as a Literal, or a protocol
+            return True
 
     def member(self, key: object = 0) -> "ArgumentSpec":
         """What is wanted of one item of this container. Read options reach down to it."""
         arguments = () if self.is_table else typing.get_args(self.hint)
         if typing.is_typeddict(self.origin) or models.is_model(self.origin):
             hint = annotations.of_class(self.origin).get(str(key), Any)
+        elif walk.is_named_tuple(self.origin):
+            name = dict(enumerate(self.origin._fields)).get(key) if isinstance(key, int) else key
+            hint = annotations.of_class(self.origin).get(str(name), Any)
         elif self.origin is tuple and ... not in arguments:
             hint = arguments[key] if type(key) is int and key < len(arguments) else Any
         else:
@@ -116,7 +135,9 @@ class ArgumentSpec:
         for option in options:
             if option.shape is shape or stored_type in (option.table_type, getattr(option.origin, "__name__", "")):
                 return option
-        return next((option for option in options if option.shape not in (Shape.REFERENCE, Shape.OTHER)), self)
+        return next(
+            (option for option in options if option.shape not in (Shape.REFERENCE, Shape.OTHER, Shape.PATH)), self
+        )
 
     def with_read(self, read: Read) -> "ArgumentSpec":
         return replace(self, read=read, alternatives=tuple(option.with_read(read) for option in self.alternatives))
@@ -137,7 +158,10 @@ def parse(hint: Any, read: Read = EVERYTHING) -> ArgumentSpec:
     hint = getattr(hint, "__value__", getattr(hint, "__supertype__", hint))  # a `type` alias, or a NewType
     if typing.get_origin(hint) is typing.Annotated:
         inner, *extras = typing.get_args(hint)
-        return parse(inner, next((extra for extra in reversed(extras) if isinstance(extra, Read)), read))
+        reads = [extra for extra in extras if isinstance(extra, Read)]
+        if any(extra is Read for extra in extras):
+            raise ConfigError("the annotation has Read without its options. Write Read(columns=[...]), for example.")
+        return parse(inner, reads[-1] if reads else read)
     if len(members := annotations.alternatives(hint)) > 1:
         options = [parse(member, read) for member in members if member is not type(None)]
         is_optional = len(options) < len(members) or any(option.is_open for option in options)
@@ -151,9 +175,27 @@ def parse(hint: Any, read: Read = EVERYTHING) -> ArgumentSpec:
 def _shape_of(origin: object) -> Shape:
     if isinstance(origin, type) and origin in _SHAPES:
         return _SHAPES[origin]
+    if buffers.is_path_class(origin):
+        return Shape.PATH
     if kinds.table_name(origin):
         return Shape.TABLE
     return Shape.RECORD if typing.is_typeddict(origin) or models.is_model(origin) else Shape.OTHER
+
+
+def _class_to_test(spec: ArgumentSpec) -> Any:
+    if spec.is_open or spec.is_reference:
+        return object
+    if spec.is_stream:
+        return abc.Iterator
+    if len(members := annotations.alternatives(spec.hint)) > 1:
+        return tuple(typing.get_origin(member) or member for member in members)
+    if typing.is_typeddict(spec.origin):
+        return dict
+    return (int, float) if spec.origin is float else spec.origin
+
+
+def _mentions_read(hint: object) -> bool:
+    return isinstance(hint, Read) or any(map(_mentions_read, typing.get_args(hint)))
 
 
 def _mentions_reference(hint: object) -> bool:

@@ -3,25 +3,30 @@
 import time
 from collections.abc import AsyncIterator, Callable, Hashable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
-from refpass.errors import EmptyData, about
+from refpass import formats
+from refpass.errors import ConfigError, EmptyData, LossyValue, NotATable, about
 from refpass.filters.read import EVERYTHING, Read
 from refpass.filters.scan import select_in_memory
 from refpass.filters.selection import Selection
-from refpass.handoff import contracts, convert, placeholders
+from refpass.handoff import contracts, convert, from_files, placeholders
 from refpass.handoff.annotations import AS_STORED, ArgumentSpec, Shape
 from refpass.handoff.resolver import Resolver
 from refpass.handoff.results import summary
-from refpass.reference import Ref, is_ref
+from refpass.reference import Ref, is_inline, is_ref
 from refpass.storage import threads
-from refpass.storage.store import log, usable_cpus
-from refpass.transfer.batches import put_back
+from refpass.storage.store import log
+from refpass.transfer import inline
+from refpass.transfer.batches import is_byte_chunks, put_back
+from refpass.transfer.copies import Copies
+from refpass.transfer.files import FILE
 from refpass.transfer.reading import StoredValue
-from refpass.values import models, tables, walk
+from refpass.values import buffers, kinds, models, registry, tables, walk
 
-_MAX_WORKERS = 16
+_WORKERS = 16
 _Result = TypeVar("_Result")
 
 
@@ -39,8 +44,10 @@ class _Rows(NamedTuple):
 class Receiver:
     """Resolves one argument. A value is one result, stored or in memory, or a container of several."""
 
-    def __init__(self, subject: str, resolver: Resolver) -> None:
-        self._subject, self._resolver = subject, resolver
+    def __init__(self, subject: str, resolver: Resolver, copies: Copies | None = None, *, strict: bool = False) -> None:
+        """Without `strict`, a value that cannot meet its annotation keeps its own type, with a warning."""
+        self._subject, self._resolver, self._strict = subject, resolver, strict
+        self._copies = copies or Copies()
         self._refs_read: list[Ref] = []
 
     def receive(self, value: Any, spec: ArgumentSpec, *, logged: bool = True) -> Any:
@@ -48,12 +55,15 @@ class Receiver:
         with about(self._subject):
             _refuse_none(value, spec)
             data = self._resolve(value, spec)
-            is_streamed = isinstance(data, Iterator) and data is not value
+            is_streamed = isinstance(data, Iterator) and data is not value and not buffers.is_file_class(type(data))
             if is_streamed:
                 data = self._start(data, spec)
             elif not spec.is_reference and data is not None:
                 is_result = bool(self._refs_read) or isinstance(value, FanIn)
-                self._enforce_rows(tables.count_rows(data), spec, may_warn=is_result)
+                is_copy = is_ref(value) and buffers.is_path(data)
+                self._enforce_rows(
+                    value["row_count"] if is_copy else tables.count_entries(data), spec, may_warn=is_result
+                )
         if self._refs_read and logged:
             verb = "Streaming" if is_streamed else "Read"
             log.info("%s %s: %s", verb, self._subject, summary(self._refs_read, started))
@@ -66,23 +76,91 @@ class Receiver:
             value = FanIn(result for result in value if result is not None)
         spec = spec.for_type(_type_of(value))
         if spec.is_reference:
+            if spec.read.narrows:
+                raise ConfigError("Read cannot select from a reference. Annotate the data's type, or remove Read.")
             return list(value) if isinstance(value, FanIn) else value
+        if is_ref(value) and "registered" in value and not (spec.shape is Shape.PATH and not value.get("nested")):
+            return self._resolve_loaded(
+                self._load_registered(value, spec.read), spec.with_read(replace(spec.read, columns=None, filters=None))
+            )
         if is_ref(value) and value.get("nested"):
             return self._resolve(self._open(value).whole(), spec)
-        by_shape = {Shape.TABLE: self._as_table, Shape.LIST: self._as_list, Shape.ITERATOR: self._as_iterator}
-        return by_shape.get(spec.shape, self._as_stored)(value, spec)
+        return self._resolve_loaded(value, spec)
+
+    def _load_registered(self, ref: Ref, read: Read) -> Any:
+        registry.named(ref["registered"])  # before anything is fetched
+        stored = {name: field for name, field in ref.items() if name != "registered"}
+        data = self._resolve(stored, AS_STORED.with_read(read))
+        return registry.load(registry.Dumped(ref["registered"], ref.get("class_name", ""), data))
+
+    def _resolve_loaded(self, value: Any, spec: ArgumentSpec) -> Any:
+        by_shape = {
+            Shape.TABLE: self._as_table,
+            Shape.LIST: self._as_list,
+            Shape.ITERATOR: self._as_iterator,
+            Shape.RECORD: self._as_record,
+            Shape.BYTES: self._as_bytes,
+            Shape.PATH: self._as_path,
+        }
+        try:
+            data = by_shape.get(spec.shape, self._as_stored)(value, spec)
+        except NotATable:
+            if self._strict:
+                raise
+            data = self._as_stored(value, AS_STORED.with_read(spec.read))
+        if (spec.is_data or is_ref(value)) and not spec.is_met_by(data):
+            self._unmet(data, spec)
+        return data
+
+    def _unmet(self, data: Any, spec: ArgumentSpec) -> None:
+        fact = f"a {tables.type_of(data)} cannot become a {getattr(spec.origin, '__name__', spec.origin)}"
+        if self._strict:
+            raise LossyValue(f"{fact}. Ask for another type, or for none to get the stored one.")
+        log.warning("%s: %s, so it stays as it is. Correct the annotation.", self._subject, fact)
 
     def _as_stored(self, value: Any, spec: ArgumentSpec) -> Any:
         """The type that the producer returned, with any models that the annotation names built again."""
         if isinstance(value, FanIn):
             return self._each(value, lambda _, result: self._member(result, AS_STORED.with_read(spec.read)))
-        if is_ref(value):
+        if is_ref(value) and (from_files.is_file_or_folder(value) or "buffer" in value):
+            _refuse_selection(spec)
+            stored = self._open(value)
+            data = (
+                buffers.build_buffer(stored.whole(), value)
+                if "buffer" in value
+                else from_files.copy(stored, self._copies)
+            )
+        elif is_ref(value):
             data = self._open(value).whole(spec.read)
         elif _has_refs(value):
             data = walk.with_members(value, self._each(value, lambda key, each: self._member(each, spec.member(key))))
         else:
             (data,) = self._rows(value, spec.read).pieces
         return models.rebuild(data, spec.hint)
+
+    def _as_path(self, value: Any, spec: ArgumentSpec) -> Any:
+        if type(value) is list and not _has_refs(value):  # so that its size makes no difference
+            value = inline.write(value)
+        if not is_ref(value) or not from_files.has_file_form(value):
+            return self._as_stored(value, spec)
+        _refuse_selection(spec)
+        return from_files.copy(self._open(value), self._copies)
+
+    def _as_bytes(self, value: Any, spec: ArgumentSpec) -> Any:
+        if is_ref(value) and value.get("type") in ("bytes", FILE):
+            return self._open(value).whole(spec.read)
+        data = self._as_stored(value, spec)
+        return b"".join(data) if is_byte_chunks(data) else data
+
+    def _as_record(self, value: Any, spec: ArgumentSpec) -> Any:
+        if (
+            is_ref(value)
+            and value.get("type") == FILE
+            and formats.by_suffix().get(from_files.suffix_of(value)) == formats.JSON
+        ):
+            (value,) = self._rows(value, spec.read).pieces
+            return models.rebuild(value, spec.hint)
+        return self._as_stored(value, spec)
 
     def _as_table(self, value: Any, spec: ArgumentSpec) -> Any:
         if not _is_several(value):
@@ -102,6 +180,11 @@ class Receiver:
         if _is_several(value):
             found = self._list_of_several(list(value), spec)
             return tuple(found) if type(value) is tuple and spec.origin is not list else found
+        if _is_data_file(value) and item.shape is not Shape.PATH:
+            pieces = self._rows(value, spec.read).pieces
+            return self._resolve(
+                tables.join(pieces, tables.kind_of(pieces[0])) if pieces[1:] else pieces[0], spec.with_read(EVERYTHING)
+            )
         if _has_rows(value) and item.is_table:
             pieces, labels = self._rows(value, item.read)
             if type(pieces[0]) is not list:
@@ -122,14 +205,15 @@ class Receiver:
             return self._each(results, lambda _, result: self._member(result, item))
 
         def rows_of(_: object, result: Any) -> Any:
-            return self._member(result, spec) if _has_rows(result) else [self._member(result, item)]
+            has_rows = _has_rows(result) or (item.is_record and _is_data_file(result))
+            return self._member(result, spec) if has_rows else [self._member(result, item)]
 
         return list(chain(*self._each(results, rows_of)))
 
     def _as_iterator(self, value: Any, spec: ArgumentSpec) -> Any:
         item = spec.member()
         if not _is_several(value):
-            is_iterable = is_ref(value) or tables.has_rows(value)
+            is_iterable = (is_ref(value) and not is_inline(value)) or _has_rows(value)
             return self._items([self._source(value, item)], item) if is_iterable else self._as_stored(value, spec)
         results = _flattened(value) if item.is_table or item.is_record else value
         sources = [self._source(result, item) for result in results]
@@ -139,16 +223,26 @@ class Receiver:
 
     def _source(self, result: Any, item: ArgumentSpec) -> Any:
         """Stores are opened before the task's function runs, and the data is read while it does."""
-        return self._open(result) if is_ref(result) and not result.get("nested") and not item.is_reference else result
+        is_whole = item.is_reference or item.shape is Shape.PATH
+        is_file_as_it_is = (
+            is_ref(result) and item.is_open and (from_files.is_file_or_folder(result) or "buffer" in result)
+        )
+        return self._open(result) if _is_one_value(result) and not (is_whole or is_file_as_it_is) else result
 
     def _items(self, sources: list[Any], item: ArgumentSpec) -> Iterator[Any]:
         for source in sources:
             if not isinstance(source, StoredValue):
-                data = self._resolve(source, item if item.is_reference else AS_STORED.with_read(item.read))
+                data = self._resolve(
+                    source, item if item.is_reference or item.shape is Shape.PATH else AS_STORED.with_read(item.read)
+                )
                 yield from convert.to_items(data, item)
                 continue
+            if source.ref["type"] == FILE and item.shape is Shape.BYTES:
+                yield from from_files.byte_chunks(source)
+                continue
             selection = source.select(item.read)
-            for batch in source.batches(selection):
+            is_file = from_files.is_file_or_folder(source.ref)
+            for batch in from_files.pieces(source, selection) if is_file else source.batches(selection):
                 if tables.count_rows(batch) or not item.read.filters:
                     if item.is_table and type(batch) is list:
                         batch = convert.to_table([batch], item, selection.labels)
@@ -162,9 +256,11 @@ class Receiver:
         return self._resolve(value, spec if _has_rows(value) or _has_refs(value) else spec.with_read(EVERYTHING))
 
     def _rows(self, result: Any, read: Read) -> _Rows:
-        if is_ref(result) and not result.get("nested"):
+        if _is_one_value(result):
             stored = self._open(result)
             selection = stored.select(read)
+            if from_files.is_file_or_folder(result):
+                return _Rows(list(from_files.pieces(stored, selection)), selection.labels)
             pieces = stored.pieces(selection)
             labels_if_empty = [] if result["row_count"] else [name for name, _ in result.get("schema", ())]
             return _Rows(pieces, selection.labels or list(labels_if_empty))
@@ -179,7 +275,8 @@ class Receiver:
 
     def _open(self, ref: Any) -> StoredValue:
         stored = self._resolver.resolve(ref)
-        self._refs_read.append(stored.ref)
+        if not is_inline(stored.ref):
+            self._refs_read.append(stored.ref)
         return stored
 
     def _each(self, container: Any, work: Callable[[Any, Any], _Result]) -> list[_Result]:
@@ -189,7 +286,7 @@ class Receiver:
         for n in stored:  # on this thread, where Airflow can be asked for a connection
             with suppress(Exception):  # the error comes again if the member is really read
                 self._resolver.resolve(members[n][1])
-        fetched = threads.each(lambda n: work(*members[n]), stored, min(4 * usable_cpus(), _MAX_WORKERS))
+        fetched = threads.each(lambda n: work(*members[n]), stored, _WORKERS)
         done = dict(zip(stored, fetched, strict=True))
         return [done[n] if n in done else work(*member) for n, member in enumerate(members)]
 
@@ -236,12 +333,28 @@ async def _asynchronous(items: Iterator[Any]) -> AsyncIterator[Any]:
 
 def _type_of(value: Any) -> str:
     """The type that the value has, or will have once it is read."""
+    if is_ref(value) and "registered" in value and not kinds.is_table_name(value.get("type")):
+        return "object"
     return str(value.get("type")) if is_ref(value) else tables.type_of([] if isinstance(value, FanIn) else value)
 
 
 def _has_rows(value: Any) -> bool:
     """Whether this is a table or a list, or a reference to one."""
     return tables.type_has_rows(_type_of(value))
+
+
+def _is_one_value(value: Any) -> bool:
+    """Whether this is a reference to data that is read as it is, and not to a container or a registered value."""
+    return is_ref(value) and not value.get("nested") and "registered" not in value
+
+
+def _is_data_file(value: Any) -> bool:
+    return _is_one_value(value) and value.get("type") == FILE and bool(from_files.suffix_of(value))
+
+
+def _refuse_selection(spec: ArgumentSpec) -> None:
+    if spec.read.narrows:
+        raise ConfigError("Read cannot select from a file that is copied as it is. Annotate a table, or remove Read.")
 
 
 def _has_refs(value: Any) -> bool:

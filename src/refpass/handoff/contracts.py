@@ -55,7 +55,15 @@ class Contract:
             verdict = self.check(value)
         except Exception as error:
             raise CheckFailed(f"the check {name} raised {type(error).__name__}: {error}\n{advice}") from error
-        if verdict is not value and _is_false(verdict):
+        from refpass.handoff import verdicts  # not while a DAG is parsed
+
+        passed = verdicts.read(verdict, value)
+        if passed is None:
+            raise CheckFailed(
+                f"the check {name} returned a {type(verdict).__name__}, which says neither yes nor no. "
+                "Have it return True or False, or raise."
+            )
+        if not passed:
             raise CheckFailed(f"the check {name} returned False. {advice}")
 
     def enforce_stream(self, batches: "Iterator[Batch]", subject: str) -> "Iterator[Batch]":
@@ -68,13 +76,6 @@ class Contract:
             yield batch
             del batch
         self.enforce_rows(rows, subject)
-
-
-def _is_false(verdict: Any) -> bool:
-    """False, also as NumPy's scalar, or anywhere in a column of truths such as `df.amount > 0`."""
-    if str(getattr(verdict, "dtype", "")).lower() in ("bool", "boolean", "bool[pyarrow]"):
-        return not verdict.all()
-    return verdict is False
 
 
 def enforce_received(rows: int, min_rows: int | None, subject: str, *, quiet: bool) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
+from refpass.errors import LossyValue
 from refpass.handoff.annotations import ArgumentSpec, Shape
 from refpass.values import kinds, models, tables
 
@@ -10,7 +11,21 @@ from refpass.values import kinds, models, tables
 def to_table(pieces: list[Any], spec: ArgumentSpec, labels: Sequence[Hashable] = ()) -> Any:
     """The rows of all pieces as the table that `spec` names. Records get a column for each of `labels`."""
     kind = kinds.named(str(spec.table_type))
+    if not kind.is_one_column:
+        pieces = list(map(_tuples_as_records, pieces))
     return tables.join(pieces, kind, [] if kind.is_one_column and len(labels) > 1 else labels)
+
+
+def _tuples_as_records(rows: Any) -> Any:
+    """A query's rows. Their columns have the names of a named tuple's fields, and are else numbered from 0."""
+    if type(rows) is not list or not rows or not all(isinstance(row, tuple) for row in rows):
+        return rows
+    if len({(len(row), getattr(row, "_fields", None)) for row in rows}) > 1:
+        raise LossyValue(
+            "the tuples differ in their lengths or fields, so they are not one table. Take them as a list."
+        )
+    labels = getattr(rows[0], "_fields", range(len(rows[0])))
+    return [dict(zip(labels, row, strict=True)) for row in rows]
 
 
 def to_list(value: Any, item: ArgumentSpec) -> list[Any]:

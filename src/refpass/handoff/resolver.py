@@ -8,6 +8,7 @@ from refpass.storage.opening import Opener
 from refpass.storage.policy import ANYWHERE, ReadPolicy
 from refpass.storage.store import Store
 from refpass.storage.uri import Location
+from refpass.transfer import inline
 from refpass.transfer.reading import StoredValue
 
 
@@ -28,6 +29,9 @@ class Resolver:
 
     def resolve(self, value: object) -> StoredValue:
         ref = reference.validate(value)
+        if reference.is_inline(ref):
+            self._policy.enforce_inline(ref["checksum"])
+            return inline.stored_value(ref)
         location = uri.parse(ref["path"])
         self._policy.enforce(location, path=ref["path"], checksum=ref["checksum"])
         store = self.open_store(location._replace(conn_id=ref.get("conn_id", location.conn_id)))

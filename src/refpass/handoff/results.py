@@ -1,35 +1,25 @@
 """A task's result on its way out. `plan` checks it and decides what to store, and `write` stores that."""
 
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from refpass import formats
 from refpass.errors import ConfigError, EmptyData, LossyValue
 from refpass.formats.protocol import Batch
-from refpass.handoff import placeholders
+from refpass.handoff import placeholders, separating
 from refpass.handoff.contracts import Contract, rows_text
+from refpass.handoff.needs import Needs
 from refpass.handoff.placeholders import Placeholder
+from refpass.handoff.separating import Separate
 from refpass.reference import Ref, is_ref
 from refpass.storage import threads
 from refpass.storage.store import log
-from refpass.transfer import batches, writing
+from refpass.transfer import batches, files, writing
 from refpass.transfer.destination import Destination, WriteOptions
-from refpass.values import tables
-
-
-@dataclass(frozen=True)
-class Needs:
-    """What the DAG around a task needs of its result."""
-
-    data: bool = False  # the return annotation promises data, so None is an error
-    reference: bool = False  # even a small value must be stored
-    empty_inline: bool = False  # an empty list must travel as itself
-    mapped_over: bool = False  # Airflow takes it apart into its elements
-    unpacked: bool = False  # Airflow takes it, or each element, apart into arguments
-    transformed: bool = False  # a `.map()` sees its elements
-    map_limit: int | None = None
+from refpass.values import buffers, tables
 
 
 @dataclass(frozen=True)
@@ -53,8 +43,11 @@ class PlannedResult:
         return bool(placeholders.outermost(self.outline))
 
 
-def plan(value: Any, rules: Rules) -> PlannedResult:
-    """A stream cannot be checked in advance, so its checks run while it is written."""
+def plan(value: Any, rules: Rules, returned: Any = None) -> PlannedResult:
+    """`value` is what `separating.prepare` made of the `returned` one, which is what a `check` gets.
+
+    A stream cannot be checked in advance, so its checks run while it is written.
+    """
     if value is None:
         _enforce_nothing(rules)
         return PlannedResult(None)
@@ -69,13 +62,34 @@ def plan(value: Any, rules: Rules) -> PlannedResult:
             )
         return PlannedResult([Placeholder([])] if rules.chunk_rows else Placeholder([]), stream=value)
     value = tables.collect(value)
-    outlined = _chunks(value, rules.chunk_rows, rules.needs) if rules.chunk_rows else _outline(value, rules.needs)
+    outlined = _chunks(value, rules.chunk_rows, rules.needs) if rules.chunk_rows else _outline(value, rules)
     # The rules about rows apply to each table of a container, and else to the value itself.
     members = [] if rules.chunk_rows else [each.value for each in placeholders.innermost_first(outlined)]
     for each in list(filter(tables.is_table, members)) or [value]:
-        rules.contract.enforce_rows(tables.count_rows(each), rules.subject)
-    rules.contract.enforce_check(value)
+        rules.contract.enforce_rows(tables.count_entries(_counted(each, returned)), rules.subject)
+    rules.contract.enforce_check(value if returned is None or tables.is_table(value) else returned)
     return PlannedResult(outlined)
+
+
+def _counted(value: Any, returned: Any) -> Any:
+    if not isinstance(value, Separate):
+        return value
+    return returned if hasattr(returned, "shape") else value.value
+
+
+def check_only(value: Any, rules: Rules, *, quiet: bool = False) -> None:
+    """Hold a result that is not stored to its contract."""
+    if value is None:
+        _enforce_nothing(rules)
+    elif isinstance(value, Generator):  # its code runs only while it is read
+        has_rules = rules.contract != Contract()
+        stream = (
+            rules.contract.enforce_stream(batches.from_items(value, exact=False), rules.subject) if has_rules else value
+        )
+        deque(stream, 0)
+    else:
+        rules.contract.enforce_rows(tables.count_rows(value), rules.subject, quiet=quiet)
+        rules.contract.enforce_check(value)
 
 
 def _enforce_nothing(rules: Rules) -> None:
@@ -87,17 +101,17 @@ def _enforce_nothing(rules: Rules) -> None:
     rules.contract.enforce_rows(0, rules.subject, quiet=True)
 
 
-def _outline(value: Any, needs: Needs) -> Any:
-    if needs.mapped_over:
-        outlined = placeholders.outline_for_mapping(value, unpacked=needs.unpacked, transformed=needs.transformed)
-        _enforce_map_limit(len(outlined), 1, needs)
-        return outlined
-    if (needs.unpacked or needs.transformed) and not needs.reference:
-        return placeholders.outline_element(value, unpacked=needs.unpacked, transformed=needs.transformed)
-    return placeholders.outline(value, always_store=needs.reference, empty_inline=needs.empty_inline)
+def _outline(value: Any, rules: Rules) -> Any:
+    outlined = placeholders.Outliner(rules.needs, exact=rules.options.exact).outline(value)
+    if rules.needs.mapped_over:
+        _enforce_map_limit(len(outlined), 1, rules.needs)
+    return outlined
 
 
 def _chunks(value: Any, chunk_rows: int, needs: Needs) -> list[Placeholder]:
+    if isinstance(value, Separate) and tables.is_table(value.value):  # such as a GeoDataFrame
+        chunks = _chunks(value.value, chunk_rows, needs)
+        return [replace(chunk, value=Separate(chunk.value, value.fields)) for chunk in chunks]
     if not _can_be_cut(value):
         raise ConfigError(f"chunk_rows needs a table or a list, not a {tables.type_of(value)}. Remove it.")
     rows = tables.count_rows(value)
@@ -130,7 +144,7 @@ def write(planned: PlannedResult, rules: Rules, destination: Destination) -> Any
         raise destination.too_many("chunk_rows makes several" if rules.chunk_rows else "a task maps over the result")
     options, started = rules.options, time.monotonic()
     if rules.contract.allows_empty:
-        options = replace(options, fields={"may_be_empty": True})
+        options = replace(options, fields={**options.fields, "may_be_empty": True})
     with destination.undone_on_error():
         if planned.stream is None:
             sent = store(planned.outline, destination, options)
@@ -145,7 +159,7 @@ def write(planned: PlannedResult, rules: Rules, destination: Destination) -> Any
 
 def _store_stream(stream: Iterator[Batch], rules: Rules, destination: Destination, options: WriteOptions) -> Any:
     if not rules.chunk_rows:
-        return writing.write_stream(stream, destination, options)
+        return _write_stream(stream, destination, options, destination.next_name())
     refs = [store(_chunk(chunk), destination, options) for chunk in batches.rechunk(stream, rules.chunk_rows)]
     _enforce_map_limit(sum(ref["row_count"] for ref in refs), rules.chunk_rows, rules.needs)
     return refs
@@ -159,34 +173,72 @@ def store(outlined: Any, destination: Destination, options: WriteOptions) -> Any
     names = {placeholder: destination.next_name() for placeholder in found}
 
     def write_value(placeholder: Placeholder) -> Ref:
-        own = replace(options, slim=placeholder.slim)
+        own = replace(options, slim=placeholder.slim, fields={**options.fields, **placeholder.fields})
         if found[1:] and not _can_be_cut(placeholder.value):  # a chosen format is for a container's tables
             own = replace(own, format=None)
-        return writing.write(placeholder.value, destination, own, names[placeholder])
+        return _write_one(placeholder.value, destination, own, names[placeholder])
 
     values = [placeholder for placeholder in found if not placeholder.nested]
     written = dict(zip(values, threads.each(write_value, values, destination.store.workers), strict=True))
     for container in (placeholder for placeholder in found if placeholder.nested):
-        as_json = WriteOptions(formats.JSON, slim=container.slim, fields={"nested": True})
+        as_json = WriteOptions(
+            formats.JSON, slim=container.slim, fields={**options.fields, **container.fields, "nested": True}
+        )
         filled = placeholders.fill(container.value, written)
         written[container] = writing.write(filled, destination, as_json, names[container])
     return placeholders.fill(outlined, written)
 
 
+def _write_one(value: Any, destination: Destination, options: WriteOptions, name: str) -> Ref:
+    if not isinstance(value, Separate):
+        return writing.write(value, destination, options, name)
+    inner, fields = value.value, {**options.fields, **value.fields}
+    if isinstance(inner, Separate) and not inner.fields:  # such as the Path that a `dump` returned
+        inner = inner.value
+    if placeholders.holds_tables(inner, or_refs=True) or isinstance(inner, Separate):
+        contents = store(placeholders.outline_as_one(inner).value, destination, replace(options, format=None))
+        as_json = WriteOptions(formats.JSON, slim=options.slim, fields=fields | {"nested": True})
+        return writing.write(contents, destination, as_json, name)
+    # `load` must get exactly what `dump` returned.
+    options = replace(options, fields=fields, exact=options.exact or "registered" in fields)
+    if buffers.is_path(inner):
+        return files.write_path(inner, destination, options, name)
+    if buffers.is_file_class(type(inner)):
+        return files.write_file_object(inner, destination, options, name)
+    if isinstance(inner, Iterator):
+        return _write_stream(batches.from_items(inner, exact=options.exact), destination, options, name)
+    return writing.write(inner, destination, options, name)
+
+
+def _write_stream(stream: Iterator[Batch], destination: Destination, options: WriteOptions, name: str) -> Ref:
+    """Chunks of bytes become one plain file where one is asked for. Elsewhere each chunk comes back as it was."""
+    first = [next(stream)]
+    wants_one_file = (destination.suffix or options.one_file) and not formats.chosen_by_user(
+        options.format, destination.suffix
+    )
+    is_bytes = bool(wants_one_file) and batches.holds_bytes(first[0])
+    stream = batches.put_back(first, stream)
+    if is_bytes:
+        uri = destination.file_uri(name, formats.BYTES)
+        return files.write_chunks(batches.to_bytes(each.value() for each in stream), destination, options, uri, "bytes")
+    return writing.write_stream(stream, destination, options, name)
+
+
 def store_as_one(value: Any, destination: Destination, options: WriteOptions) -> Ref:
     """Any value under one reference."""
+    value, name = tables.collect(separating.prepare_root(value, exact=options.exact)), destination.next_name()
     if isinstance(value, Iterator):
-        return writing.write_stream(batches.from_items(value, exact=options.exact), destination, options)
-    value = tables.collect(value)
-    # An exact write refuses a container of tables, so records are spared the search for them.
-    if options.exact or not placeholders.holds_tables(value):
+        return _write_stream(batches.from_items(value, exact=options.exact), destination, options, name)
+    # An exact write refuses a container of tables or files, so records are spared the search for them.
+    if options.exact and not isinstance(value, Separate):
         try:
-            return writing.write(value, destination, options, destination.uri)
+            return writing.write(value, destination, options, name)
         except LossyValue:
-            if not placeholders.holds_tables(value):
+            if not placeholders.holds_tables(value := separating.prepare(value, exact=True)):
                 raise
-    ref: Ref = store(placeholders.outline_as_one(value), destination, options)
-    return ref
+    elif not isinstance(value, Separate):
+        value = separating.prepare(value, exact=False)
+    return _write_one(Separate(value) if placeholders.holds_tables(value) else value, destination, options, name)
 
 
 def summary(refs: list[Ref], started: float) -> str:

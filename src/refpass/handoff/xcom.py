@@ -4,7 +4,7 @@ import json
 import re
 from itertools import chain
 from math import copysign
-from typing import Any
+from typing import Any, Protocol
 
 from refpass.values import kinds, tables, walk
 
@@ -28,28 +28,56 @@ _JINJA = re.compile(r"\{[{%#]")
 _MAX_DEPTH = 20
 
 
+class Serializer(Protocol):
+    """What Airflow's serializer can do beyond plain JSON. That differs between its versions."""
+
+    def keeps(self, value: Any) -> bool:
+        """Whether every worker gets the value back unchanged, whatever the database."""
+
+
+class JsonOnly:
+    def keeps(self, value: Any) -> bool:
+        return False
+
+
 def travels(value: Any, *, rendered: bool = False, limit: int = INLINE_BYTES) -> bool:
     """`rendered` says that Airflow will render Jinja in it on the way."""
-    if surely_exceeds(value, limit):
+    if surely_exceeds(value, limit) or not is_safe_json(value) or (rendered and has_jinja(value)):
         return False
+    return len(json.dumps(value)) <= limit
+
+
+def is_safe_json(value: Any) -> bool:
+    """Whether this is plain JSON that neither Airflow nor a database gives another meaning."""
     for depth, level in enumerate(walk.levels(value)):
-        scalars = [item for item in level.items if type(item) not in (dict, list)]
-        if depth > _MAX_DEPTH or not all(map(_is_safe, scalars)):
+        if depth > _MAX_DEPTH or not level.types <= walk.JSON_TYPES or not survives_databases(level):
             return False
         if not all(map(is_safe_key, chain.from_iterable(level.only(dict)))):
             return False
-        if rendered and any(map(_JINJA.search, level.only(str))):
-            return False
-    return len(json.dumps(value)) <= limit
+    return True
+
+
+def survives_databases(level: walk.Level) -> bool:
+    return all(map(_is_safe, level.only(*walk.JSON_SCALARS)))
+
+
+def has_reserved_keys(value: Any) -> bool:
+    """Whether Airflow's serializer would refuse a dict in it, or take one for an object."""
+    return not all(_RESERVED.isdisjoint(chain.from_iterable(level.only(dict))) for level in walk.levels(value))
+
+
+def has_jinja(value: Any) -> bool:
+    return any(any(map(_JINJA.search, level.only(str))) for level in walk.levels(value, strict=False))
 
 
 def surely_exceeds(value: Any, limit: int) -> bool:
     """Whether a value is larger than `limit` bytes, judged without serializing it or looking at much of it."""
     size = 0
     for level in walk.levels(value, strict=False):
-        size += sum(map(len, level.only(*walk.CONTAINERS, str, bytes)))
+        size += sum(map(len, level.only(*filter(walk.is_container, level.types), str, bytes, set, frozenset)))
         for table in level.only(*filter(kinds.table_name, level.types)):
-            size += tables.count_rows(table) * max(1, len(tables.kind_of(table).labels(table)))
+            cells = tables.count_rows(table) * max(1, len(tables.kind_of(table).labels(table)))
+            size += max(cells, getattr(table, "nbytes", 0))
         if size > limit:
             return True
     return False

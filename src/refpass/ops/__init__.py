@@ -1,1 +1,1 @@
-"""The operator's jobs: audit, doctor, prune, ls and show."""
+"""The operator's jobs: audit, check, doctor, prune, ls and show."""

@@ -1,6 +1,5 @@
 """The commands' reports as tables for people. Names and values are always printed as text, never as markup."""
 
-import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -23,10 +22,6 @@ def _console() -> Console:
 
 def say(text: str = "") -> None:
     _console().print(Text(printable(text)), soft_wrap=True)
-
-
-def error(error: Exception) -> None:
-    print(printable(f"{type(error).__name__}: {error}"), file=sys.stderr)
 
 
 def table(headers: Iterable[str], rows: Iterable[Iterable[Any]], *, plain: bool = False) -> None:
@@ -70,6 +65,13 @@ def audit(report: dict[str, Any]) -> None:
         say(f"  {step['dag_id']}.{step['task_id']}: {step['advice']}")
     if more := report["offenders"] - len(report["next_steps"]):
         say(f"  And {more:,} more tasks. Raise --limit to see them.")
+
+
+def check(report: dict[str, Any]) -> None:
+    for finding in report["findings"]:
+        say("{file}:{line}: {level}: {message}".format(**finding))
+    warnings = len(report["findings"]) - report["failures"]
+    say(f"Checked {report['dags']:,} DAGs: {report['failures']:,} errors, {warnings:,} warnings.")
 
 
 def doctor(report: dict[str, Any]) -> None:

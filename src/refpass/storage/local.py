@@ -97,7 +97,7 @@ def _create(path: str) -> BinaryIO:
 
 def _remove_empty_folders(uri: str, name: names.Name) -> None:
     """Those of the parts, the task and the run, which refpass made."""
-    folders = [name.stem] if uri.startswith(name.stem + "/") else []
+    folders = [os.path.dirname(uri)] if os.path.dirname(uri).startswith(name.stem) else []
     if name.owner.task and not name.temporary:
         task = os.path.dirname(name.stem)
         folders += [task, os.path.dirname(task)]

@@ -2,6 +2,7 @@
 
     <prefix>/<dag>/<run>/<task>/<key>-m<map index>-t<try>-<token>[-<n>].parquet
     <prefix>/saved-<token>.parquet
+    <prefix>/saved-<token>/file.csv.gz
 
 A token ends in a check of itself and its folders, so neither a user's file nor a copy elsewhere passes for ours.
 """
@@ -21,7 +22,8 @@ MANIFEST = ".manifest.json"
 KEEP = ".keep"
 _RANDOM = 16
 _SEGMENT = 120
-_PART = r"part-\d+\.[a-z0-9]+"
+_SUFFIXES = r"(?:\.[A-Za-z0-9]{1,12}){0,3}"
+_PART = rf"(?:part-\d+\.[a-z0-9]+|file{_SUFFIXES})"
 _NAMES = re.compile(
     rf"/(?P<stem>(?:saved|[\w.~-]+-m-?\d+-t\d+)-(?P<token>{TOKEN}))(?:-\d+)?"
     rf"(?:(?P<extension>\.manifest\.json|\.[a-z0-9]+)|/{_PART}|/\.{_PART}\.{TOKEN}\.tmp)$"
@@ -80,6 +82,12 @@ def saved_stem() -> str:
 
 def part_name(number: int, extension: str) -> str:
     return f"part-{number:05}{extension}"
+
+
+def file_name(original: str) -> str:
+    """A user's file keeps its suffixes, which tell other tools what it is. The rest of its name may not suit a URI."""
+    match = re.search(rf"(?<=.){_SUFFIXES}$", original, re.DOTALL)
+    return "file" + (match[0] if match else "")
 
 
 def temporary(uri: str) -> str:

@@ -14,7 +14,12 @@ from refpass.storage import threads
 from refpass.storage.local import LocalStore
 from refpass.storage.store import Store
 
-_REQUEST = 16 * 2**20
+_RANGE = 8 * 2**20
+_RANGES_AHEAD = 6
+# A part of a table is read in one request, beside the other parts.
+_ONE_REQUEST = 20 * 2**20
+# No more memory than this is set aside before the store has confirmed the size.
+_TRUSTED_SIZE = 256 * 2**20
 
 
 @dataclass
@@ -26,15 +31,30 @@ class VerifiedFile:
 
     def whole(self) -> Buffer:
         size = self.entry["size"]
-        if size > 2 * _REQUEST:
+        if size > _TRUSTED_SIZE:
             self.check_size()
-        if size <= 2 * _REQUEST or isinstance(self.store, LocalStore):
-            data: bytes | bytearray = self.unverified(0, size + 1)  # one byte past the end shows a file that has grown
+        if size <= _ONE_REQUEST or isinstance(self.store, LocalStore):
+            data: Buffer = self.unverified(0, size + 1)  # one byte past the end shows a file that has grown
         else:
-            data = bytearray()
-            for piece in self._pieces():
-                data += piece
+            data = self._in_ranges()
         if len(data) != size or checksum(data) != self.entry["checksum"]:
+            raise self.mismatch()
+        return data
+
+    def _in_ranges(self) -> Buffer:
+        """A store limits the speed of each connection, and not of all together."""
+        data = memoryview(bytearray(self.entry["size"]))
+
+        def fetch(start: int) -> None:
+            data[start : start + _RANGE] = self._range(start)
+
+        threads.each(fetch, range(0, len(data), _RANGE), self.store.workers)
+        return data
+
+    def _range(self, start: int) -> bytes:
+        size = self.entry["size"]
+        data = self.unverified(start, start + _RANGE if start + _RANGE < size else size + 1)
+        if len(data) != min(_RANGE, size - start):
             raise self.mismatch()
         return data
 
@@ -49,19 +69,15 @@ class VerifiedFile:
             yield file
 
     def verified_at_the_end(self) -> Iterator[bytes]:
-        self.check_size()
+        if self.entry["size"] <= _RANGE:
+            yield bytes(self.whole())
+            return
         found = xxh3_64()
-        for piece in self._pieces():
+        for piece in threads.ordered(self._range, range(0, self.entry["size"], _RANGE), _RANGES_AHEAD):
             found.update(piece)
             yield piece
         if f"xxh3:{found.hexdigest()}" != self.entry["checksum"]:
             raise self.mismatch()
-
-    def _pieces(self) -> Iterator[bytes]:
-        size = self.entry["size"]
-        return threads.ordered(
-            lambda start: self.unverified(start, min(start + _REQUEST, size)), range(0, size, _REQUEST), 3
-        )
 
     def unverified(self, start: int, stop: int) -> bytes:
         try:

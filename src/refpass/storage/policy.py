@@ -17,12 +17,20 @@ class ReadPolicy:
     outside_input: str = ""  # a reference that appears in this text is read only from a trusted location
 
     def enforce(self, location: Location, *, path: str = "", checksum: str = "") -> None:
-        is_outside = bool(checksum) and checksum in self.outside_input and repr(path)[1:-1] in self.outside_input
+        is_outside = (
+            bool(checksum)
+            and checksum in self.outside_input
+            and (repr(path)[1:-1] in self.outside_input or "\\" in self.outside_input)
+        )
         if (self.trusted_only or is_outside) and not uri.is_below(location.uri, self.trusted):
             raise ConfigError(
                 f"{location.uri} is not below [refpass] base_uri or allowed_uris, so it is not read. "
                 "If that location is trusted, add it to allowed_uris."
             )
+
+    def enforce_inline(self, checksum: str) -> None:
+        if checksum in self.outside_input:
+            raise ConfigError("a tagged value in the run's conf or params is not decoded. Pass plain JSON there.")
 
 
 ANYWHERE = ReadPolicy()

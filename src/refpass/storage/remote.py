@@ -1,13 +1,13 @@
 """Any fsspec file system. Only the `*_file` calls are used, since the others expand patterns in a path."""
 
-import os
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import ExitStack, contextmanager, suppress
-from typing import IO, TypeVar
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import partial
+from typing import IO, Any, TypeVar
 
 from fsspec import AbstractFileSystem
 from fsspec.asyn import sync
@@ -15,21 +15,25 @@ from fsspec.callbacks import Callback
 
 from refpass.errors import MissingData, RefpassError, StorageError, spooling
 from refpass.formats.checksums import Buffer
-from refpass.storage import listing, names, schemes
+from refpass.storage import listing, multipart, names, schemes, threads
 from refpass.storage.schemes import Scheme
-from refpass.storage.store import ObjectInfo, Progress, secrets_in, usable_cpus
-from refpass.storage.uri import redact
+from refpass.storage.store import ObjectInfo, Progress, secrets_in
+from refpass.storage.uri import bucket_and_key, redact
 
 _CHUNK = 16 * 2**20
 _IN_MEMORY = 2 * _CHUNK
-_MAX_WORKERS = 16
+# Transfers wait for the network, so their number does not follow the CPUs. Each holds a part of about 16 MiB.
+_WORKERS = 12
+_POLL_SECONDS = 0.1
 _Result = TypeVar("_Result")
+# By default these clients hold hundreds of megabytes of a large file.
+_UPLOAD_OPTIONS = {schemes.GCS: {"chunksize": _CHUNK}, schemes.AZURE: {"max_concurrency": 4}}
 _DENIALS = ("forbidden", "denied", "authoriz", "authentic", "credentials", "401", "403")
 
 
 class RemoteStore:
     def __init__(self, fs: AbstractFileSystem, scheme: Scheme, timeout: float, conn_id: str | None = None) -> None:
-        self.conn_id, self.workers = conn_id, min(2 * usable_cpus(), _MAX_WORKERS)
+        self.conn_id, self.workers = conn_id, _WORKERS
         self._fs, self._scheme, self._timeout = fs, scheme, timeout
         self._read, self._written = Progress("Read"), Progress("Wrote")
 
@@ -45,8 +49,18 @@ class RemoteStore:
             raise MissingData(f"{uri} does not exist.")
         return listing.entry(uri, info)
 
+    def writer(self, uri: str) -> AbstractContextManager[Callable[[Buffer], None]]:
+        return multipart.writer(partial(self._s3_request, uri)) if self._scheme == schemes.S3 else self._collecting(uri)
+
+    def _s3_request(self, uri: str, method: str, **parameters: Any) -> Any:
+        bucket, key = bucket_and_key(uri)
+        request = partial(self._fs.call_s3, method, Bucket=bucket, Key=key, **self._fs.req_kw, **parameters)
+        answer = self._call("write", uri, lambda _: request())
+        self._written.add(len(parameters.get("Body", b"")), uri)
+        return answer
+
     @contextmanager
-    def writer(self, uri: str) -> Iterator[Callable[[Buffer], None]]:
+    def _collecting(self, uri: str) -> Iterator[Callable[[Buffer], None]]:
         """The bytes are collected first, because an open fsspec file commits what it has when an error closes it."""
         # After an upload from memory, adlfs fails on a ':' or a '[' in the name of the first folder.
         room = -1 if self._scheme == schemes.AZURE else _IN_MEMORY
@@ -88,16 +102,10 @@ class RemoteStore:
                 sent = value
 
             self._fs.put_file(
-                content, target, callback=Callback(hooks={"refpass": advanced}), **self._upload_options(content)
+                content, target, callback=Callback(hooks={"refpass": advanced}), **_UPLOAD_OPTIONS.get(self._scheme, {})
             )
         if target != uri:
             self._fs.mv(target, uri)
-
-    def _upload_options(self, file: str) -> dict[str, int]:
-        """Chunks would be 50 MiB, and s3fs would hold ten of them. S3 takes at most 10,000."""
-        if self._scheme == schemes.S3:
-            return {"chunksize": max(_CHUNK, os.path.getsize(file) // 9000), "max_concurrency": 4}
-        return {"chunksize": _CHUNK} if self._scheme == schemes.GCS else {}
 
     def delete(self, uri: str) -> None:
         with suppress(MissingData):
@@ -130,9 +138,11 @@ class RemoteStore:
             except BaseException as error:
                 outcome.set_exception(error)
 
+        threads.raise_if_stopped()
         alive()
         threading.Thread(target=run, name="refpass-request", daemon=True).start()
-        while not wait([outcome], deadline - time.monotonic()).done:
+        while not wait([outcome], _POLL_SECONDS).done:
+            threads.raise_if_stopped()
             if time.monotonic() >= deadline:
                 raise StorageError(
                     f"cannot {verb} {uri}: no progress for {self._timeout:g} seconds. "

@@ -11,6 +11,8 @@ from fsspec import AbstractFileSystem
 
 from refpass.storage.store import log
 
+_CONNECTIONS = 32
+
 _trusted_certificates: dict[object, object] = {}
 
 
@@ -23,6 +25,7 @@ def share_setup(fs: AbstractFileSystem) -> None:
         session = fs.session or AioSession(**fs.kwargs)
         session.register_component("data_loader", _service_models())
         fs.session = session
+        fs.config_kwargs = {"max_pool_connections": _CONNECTIONS, **fs.config_kwargs}
         if "http_session_cls" in inspect.signature(AioConfig).parameters:
             fs.config_kwargs = {"http_session_cls": _http_session_class(), **fs.config_kwargs}
     except Exception as error:

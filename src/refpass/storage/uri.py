@@ -10,9 +10,15 @@ from refpass.storage import schemes
 from refpass.storage.schemes import Scheme
 
 _REMOTE = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://([^/]*)(.*)", re.DOTALL)
-_TYPO = re.compile(rf"(?i)({'|'.join(schemes.KNOWN.keys() - {'local'})})(:|//)|\w+::\w+://|\s+\w+://")
+_TYPO = re.compile(rf"(?i)({'|'.join(schemes.KNOWN.keys() - {'local'})})(:|//)|\w+::\w+://")
 _SUFFIX = re.compile(r"[^/](\.[A-Za-z][A-Za-z0-9]{0,9})$")
 _SEGMENT_BYTES = 255
+# Each of these would be a relative path on the worker's own disk.
+_MISTAKES = {
+    r"[\"'`\u2018\u201c]": "it is still in its quotes. Remove them",
+    r"(\w+://)?(\$[{\w]|%\w+%)": "refpass does not expand variables. Write the value, or use os.path.expandvars",
+    r"[A-Za-z]:[\\/]|\\\\": "it is a Windows path. Write the path that the worker has, such as /data/orders.parquet",
+}
 
 
 class Location(NamedTuple):
@@ -41,6 +47,10 @@ def parse(given: Any) -> Location:
     text = str(given) if isinstance(given, os.PathLike) or hasattr(given, "protocol") else given
     if not isinstance(text, str) or not text.strip():
         raise ConfigError(f"the URI must be text, such as 's3://bucket/prefix/', not {redact(brief(given))}.")
+    text = text.strip() if isinstance(given, str) else text
+    for pattern, reason in _MISTAKES.items():
+        if re.match(pattern, text):
+            raise _refusal(text, reason)
     if re.search(r"[\0-\x1f\ud800-\udfff]", text):
         raise _refusal(text, "it has a control character. Remove it")
     if any(len(segment.encode()) > _SEGMENT_BYTES for segment in text.split("/")):
@@ -82,7 +92,7 @@ def suffix(given: Any) -> str:
     """The file suffix that makes a URI a fixed file path, or nothing for a prefix."""
     location = parse(given)
     match = _SUFFIX.search(location.uri.split("://", 1)[-1].partition("/")[2])
-    if not match or str(given).endswith("/"):
+    if not match or str(given).rstrip().endswith("/"):
         return ""
     return "" if location.is_local and os.path.isdir(location.uri) else match[1].lower()
 

@@ -9,7 +9,7 @@ from refpass.errors import LossyValue, about
 from refpass.formats.json_rows import Lines, to_lines
 from refpass.formats.jsonl import BATCH_BYTES
 from refpass.formats.protocol import Batch, WriteStats
-from refpass.values import models, tables, walk
+from refpass.values import models, plain_rows, tables, walk
 
 _FLAT_RECORDS_AT_ONCE = 256
 _Item = TypeVar("_Item")
@@ -32,7 +32,7 @@ def type_of_batch(batch: Batch) -> str:
 
 def from_items(items: Iterable[Any], *, exact: bool) -> Iterator[Batch]:
     """Tables of one kind, or else records. There is at least one batch."""
-    items = iter(items)
+    items = map(plain_rows.convert, items)
     leading = []
     for item in items:
         leading.append(item)
@@ -124,6 +124,22 @@ def _runs(items: Iterator[Any], lists_are_records: bool) -> Iterator[tuple[list[
 def _merge(runs: list[Lines]) -> Lines:
     stats = reduce(WriteStats.plus, (run.stats for run in runs), WriteStats(0, []))
     return Lines(b"".join(run.data for run in runs), stats)
+
+
+def holds_bytes(batch: Batch) -> bool:
+    items = batch.value() if isinstance(batch, Lines) and batch.stats.has_tags else None
+    return bool(items) and is_byte_chunks(items)
+
+
+def is_byte_chunks(items: object) -> bool:
+    return type(items) is list and set(map(type, items)) <= {bytes, bytearray}
+
+
+def to_bytes(lists: Iterable[list[Any]]) -> Iterator[bytes]:
+    for items in lists:
+        if not is_byte_chunks(items):
+            raise LossyValue("the stream has something else among its chunks of bytes. Yield only bytes.")
+        yield b"".join(items)
 
 
 def from_list(items: list[Any], count: int, least_bytes: int) -> Iterator[Batch]:

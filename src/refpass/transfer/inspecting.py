@@ -1,9 +1,12 @@
 """A look at a stored value, for people: its first rows as text, and a check of all its bytes."""
 
 from collections import deque
+from itertools import islice
 from typing import Any, NamedTuple
 
 from refpass.storage import threads
+from refpass.transfer import copies
+from refpass.transfer.files import FILE, FOLDER
 from refpass.transfer.reading import StoredValue
 
 _CELL = 200
@@ -18,6 +21,9 @@ class Preview(NamedTuple):
 
 
 def preview(stored: StoredValue, count: int) -> Preview:
+    if stored.ref["type"] == FOLDER:
+        members = islice((member for part in stored.files for member in copies.members_of(part)), count)
+        return Preview(["file", "bytes"], [[as_text(each.name), f"{each.size:,}"] for each in members], verified=True)
     items: list[Any] = []
     verified = True
     files = [file for file in stored.files if file.entry["row_count"]] or stored.files[:1]
@@ -44,4 +50,7 @@ def printable(text: str) -> str:
 def verify(stored: StoredValue) -> None:
     """Check every byte and every row count, in constant memory where the format allows it."""
     threads.each(lambda file: deque(file.verified_at_the_end(), 0), stored.files, 2)
-    threads.each(lambda file: stored.format.check_rows(file, stored.ref["type"]), stored.files, 2)
+    if stored.ref["type"] == FOLDER:
+        deque(map(copies.members_of, stored.files), 0)
+    elif stored.ref["type"] != FILE:
+        threads.each(lambda file: stored.format.check_rows(file, stored.ref["type"]), stored.files, 2)

@@ -30,8 +30,11 @@ def check_count(parts: int) -> None:
 
 def write(destination: Destination, folder: str, parts: list[Entry], *, is_stream: bool) -> dict[str, object]:
     """Publish the parts, and return their fields for the reference."""
+    text = msgspec.json.encode({"refpass": 1, "split": not is_stream, "parts": parts})
+    if len(text) > reference.MAX_MANIFEST_BYTES:
+        raise ConfigError("the value has too many parts or too long names for one manifest. Return it in pieces.")
     with destination.create(folder + names.MANIFEST) as sink:
-        sink.write(msgspec.json.encode({"refpass": 1, "split": not is_stream, "parts": parts}))
+        sink.write(text)
     entry = sink.entry()
     return {
         "path": folder,

@@ -33,12 +33,14 @@ def write(value: object, destination: Destination, options: WriteOptions, name: 
     return destination.reference(options, stats, **fields, format=format.name, type=stored_type)
 
 
-def write_stream(batches: Iterator[Batch], destination: Destination, options: WriteOptions) -> Ref:
+def write_stream(
+    batches: Iterator[Batch], destination: Destination, options: WriteOptions, name: str | None = None
+) -> Ref:
     """Write the batches as they come, in constant memory."""
     first = [next(batches)]
     stored_type = type_of_batch(first[0])
     format = formats.choose(stored_type, options.format, destination.suffix, streamed=True)
-    name, batches, lost = destination.next_name(), put_back(first, batches), LostTraits()
+    name, batches, lost = name or destination.next_name(), put_back(first, batches), LostTraits()
     if not format.keeps_dtypes(exact=options.exact):
         batches = _noting_traits(batches, lost)
     if destination.suffix or options.one_file:

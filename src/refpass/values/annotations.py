@@ -3,6 +3,7 @@
 import ast
 import builtins
 import linecache
+import re
 import sys
 import types
 import typing
@@ -11,7 +12,7 @@ from functools import lru_cache
 from importlib import import_module
 from typing import Any
 
-from refpass.errors import ConfigError
+from refpass.errors import ConfigError, brief
 
 _USUAL = {"pd": "pandas", "pl": "polars", "pa": "pyarrow", "np": "numpy"}
 
@@ -38,6 +39,10 @@ class Scope(dict[str, Any]):
         super().__init__({**vars(builtins), **module, **(local or {})})
 
     def __missing__(self, name: str) -> Any:
+        if alias := _aliases(self.get("__file__") or "").get(name):
+            self[name] = Unknown  # in case it mentions itself
+            self[name] = self.resolve(alias)
+            return self[name]
         module, attribute = _imports(self.get("__file__") or "").get(name, (_USUAL.get(name), None))
         if module is None:
             return getattr(typing, name, Unknown)
@@ -52,7 +57,11 @@ class Scope(dict[str, Any]):
             return Unknown
 
     def resolve(self, annotation: Any) -> Any:
-        """The annotation with every string in it evaluated. One that makes no sense counts as none."""
+        """The annotation with every string in it evaluated.
+
+        One that makes no sense counts as none, unless it uses refpass: a typo in `Read` must not mean all rows.
+        """
+        given = annotation
         holder = types.SimpleNamespace(__annotations__={"it": annotation})
         try:
             for _ in range(2):  # a postponed annotation may itself be in quotes
@@ -61,8 +70,19 @@ class Scope(dict[str, Any]):
             for name in _forward_names(annotation):
                 self[name] = self[name]  # typing copies the scope, and the copy looks nothing up
             return typing.get_type_hints(holder, {}, self, include_extras=True)["it"]
-        except (AttributeError, NameError, SyntaxError, TypeError):
+        except (AttributeError, NameError, SyntaxError, TypeError) as error:
+            if self._uses_refpass(str(given)):
+                raise ConfigError(
+                    f"the annotation {brief(given, 200)} cannot be evaluated ({error}). Fix it."
+                ) from None
             return Any
+
+    def _uses_refpass(self, text: str) -> bool:
+        for name in re.findall(r"\w+", text):
+            module = getattr(self.get(name), "__module__", None) or getattr(self.get(name), "__name__", "")
+            if name in ("Read", "refpass") or (self.get(name) is not Unknown and str(module).startswith("refpass")):
+                return True
+        return False
 
 
 def of_class(cls: type) -> dict[str, Any]:
@@ -90,6 +110,18 @@ def _forward_names(hint: Any) -> set[str]:
     return set().union(
         *map(_forward_names, arguments[:1] if typing.get_origin(hint) is typing.Annotated else arguments)
     )
+
+
+@lru_cache(maxsize=32)
+def _aliases(file: str) -> dict[str, str]:
+    """The text of each type that the file defines under `if TYPE_CHECKING`."""
+    found = {}
+    for block in ast.walk(ast.parse("".join(linecache.getlines(file)))):
+        for node in block.body if isinstance(block, ast.If) and "TYPE_CHECKING" in ast.unparse(block.test) else ():
+            if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
+                target = node.targets[0] if isinstance(node, ast.Assign) else node.target
+                found[ast.unparse(target)] = ast.unparse(node.value)
+    return found
 
 
 @lru_cache(maxsize=32)

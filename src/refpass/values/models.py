@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import typing
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -37,6 +38,16 @@ def _arguments(cls: Any) -> dict[str, str | None]:
     return {field.name: field.name if field.init else None for field in dataclasses.fields(cls)}
 
 
+def field_values(model: Any) -> Iterable[Any]:
+    """Quickly, for a walk that only looks at types. It may give attributes that are no fields."""
+    state = getattr(model, "__dict__", None)
+    return fields(model).values() if state is None else state.values()
+
+
+def is_pydantic(model: object) -> bool:
+    return _is_pydantic(type(model))
+
+
 def fields(model: Any) -> dict[str, Any]:
     if _is_pydantic(type(model)):
         return dict(model)
@@ -44,9 +55,7 @@ def fields(model: Any) -> dict[str, Any]:
 
 
 def simplify(value: Any, model: Any) -> Any:
-    """A storable form of a field that only the model's annotations can bring back, such as an enum or a URL."""
-    if isinstance(value, enum.Enum):
-        return value.value
+    """A storable form of a field that only the model's annotations can bring back, such as a URL or a path."""
     if _is_pydantic(type(model)) and not hasattr(value, "get_secret_value"):
         try:
             return import_module("pydantic_core").to_jsonable_python(value)
@@ -123,16 +132,26 @@ def rebuild(value: Any, hint: Any) -> Any:
         return next((member for member in arguments if getattr(member, "value", member) == value), value)
     if is_model(origin or hint):
         return value if isinstance(value, origin or hint) else _build(value, origin or hint)
+    if walk.is_named_tuple(hint):
+        return _build_named_tuple(value, hint)
     if isinstance(hint, enum.EnumMeta):
         with suppress(ValueError):
             return hint(value)
         return value
+    if typing.is_typeddict(hint):
+        known = _hints_of(hint)
+        return (
+            {key: rebuild(item, known.get(key, Any)) for key, item in value.items()} if type(value) is dict else value
+        )
     if isinstance(value, Mapping) and len(arguments) == 2:
-        return {rebuild(key, arguments[0]): rebuild(item, arguments[1]) for key, item in value.items()}
+        pairs = {rebuild(key, arguments[0]): rebuild(item, arguments[1]) for key, item in value.items()}
+        if isinstance(value, defaultdict):
+            return defaultdict(value.default_factory, pairs)
+        return type(value)(pairs) if isinstance(value, OrderedDict) else pairs
     if type(value) is tuple and origin is tuple and len(arguments) == len(value) and ... not in arguments:
         return tuple(map(rebuild, value, arguments))
-    if type(value) in (list, tuple, set, frozenset):
-        return type(value)(rebuild(item, arguments[0]) for item in value)
+    if type(value) in (list, tuple, set, frozenset, deque) and arguments:
+        return walk.with_members(value, (rebuild(item, arguments[0]) for item in value))
     return value
 
 
@@ -140,8 +159,30 @@ def _names_model(hint: Any) -> bool:
     return (
         is_model(typing.get_origin(hint) or hint)
         or isinstance(hint, enum.EnumMeta | enum.Enum)
+        or walk.is_named_tuple(hint)
+        or (typing.is_typeddict(hint) and any(map(_is_rebuilt_directly, _hints_of(hint).values())))
         or any(map(_names_model, typing.get_args(hint)))
     )
+
+
+def _is_rebuilt_directly(hint: Any) -> bool:
+    """Like `_names_model`, without entering a TypedDict, which may name itself."""
+    is_class = is_model(hint) or isinstance(hint, enum.EnumMeta) or walk.is_named_tuple(hint)
+    return is_class or any(map(_is_rebuilt_directly, typing.get_args(hint)))
+
+
+def _build_named_tuple(value: Any, cls: Any) -> Any:
+    """From a named tuple with the same fields, a row of that length, or a record with those keys."""
+    if isinstance(value, dict) and value.keys() == set(cls._fields):
+        value = tuple(value[name] for name in cls._fields)
+    if (
+        not isinstance(value, tuple)
+        or len(value) != len(cls._fields)
+        or getattr(value, "_fields", cls._fields) != cls._fields
+    ):
+        return value
+    known = _hints_of(cls)
+    return cls._make(rebuild(item, known.get(name, Any)) for name, item in zip(cls._fields, value, strict=True))
 
 
 def _rebuild_one_of(value: Any, options: Iterable[Any]) -> Any:

@@ -1,12 +1,13 @@
 """What the layers above do with tables and lists of rows, whatever their kind."""
 
+from collections import deque
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-from refpass.errors import LossyValue
-from refpass.values import kinds, models
+from refpass.errors import LossyValue, NotATable
+from refpass.values import buffers, kinds, models
 from refpass.values.type_names import type_name
 
 if TYPE_CHECKING:
@@ -63,9 +64,17 @@ def count_rows(value: object) -> int:
     """The length of a table or a collection. Any other value is one row, unless it is empty."""
     if is_table(value):
         return kind_of(value).count_rows(value)
-    if isinstance(value, list | tuple | set | frozenset):
+    if isinstance(value, list | tuple | set | frozenset | deque):
         return len(value)
+    if buffers.is_path(value):
+        return buffers.count_files(value)
     return 0 if value is None or (isinstance(value, dict | bytes) and not value) else 1
+
+
+def count_entries(value: object) -> int:
+    """The rows that `min_rows` means. Unlike in a reference, those of a sparse matrix or the like count too."""
+    shape = None if is_table(value) else getattr(value, "shape", None)
+    return shape[0] if isinstance(shape, tuple) and shape else count_rows(value)
 
 
 def take(value: Any, start: int, stop: int) -> Any:
@@ -96,7 +105,7 @@ def convert(value: Any, target: "Kind", labels: Sequence[Hashable] = ()) -> Any:
     if type(value) is list:
         return target.from_records(value, labels)
     if not is_table(value):
-        raise LossyValue(
+        raise NotATable(
             f"a {type_of(value)} cannot become a {target.name}. Change the annotation, or what the producer returns."
         )
     source = kind_of(value)

@@ -4,6 +4,7 @@ One rule holds for every walk: a value that contains itself, or is nested more t
 LossyValue. `Walker` goes depth first and can build a new value. `levels` only looks, and is much faster.
 """
 
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from math import isfinite
@@ -13,10 +14,20 @@ from refpass.errors import LossyValue, brief
 
 MAX_DEPTH = 100
 CONTAINERS = (dict, list, tuple)
-JSON_SCALARS = frozenset({str, int, float, bool, type(None)})
-_JSON_TYPES = JSON_SCALARS | {dict, list}
+_WALKED = frozenset({*CONTAINERS, OrderedDict, defaultdict, deque})
+JSON_SCALARS: frozenset[type] = frozenset({str, int, float, bool, type(None)})
+JSON_TYPES = JSON_SCALARS | {dict, list}
 _STEPS_SHOWN = 8
 _Result = TypeVar("_Result")
+
+
+def is_container(cls: type) -> bool:
+    """Whether a walk enters values of this class. It can build each of them again with other members."""
+    return cls in _WALKED or is_named_tuple(cls)
+
+
+def is_named_tuple(cls: object) -> bool:
+    return isinstance(cls, type) and issubclass(cls, tuple) and hasattr(cls, "_fields") and hasattr(cls, "_make")
 
 
 class Walker:
@@ -66,9 +77,13 @@ def members(container: Any) -> Iterable[Any]:
 
 def with_members(container: Any, new_members: Iterable[Any]) -> Any:
     """A container of the same type and keys, with other members."""
+    cls = type(container)
     if isinstance(container, dict):
-        return dict(zip(container, new_members, strict=True))
-    return type(container)(new_members)
+        pairs = zip(container, new_members, strict=True)
+        return cls(container.default_factory, pairs) if isinstance(container, defaultdict) else cls(pairs)
+    if isinstance(container, deque):
+        return cls(new_members, container.maxlen)
+    return cls._make(new_members) if is_named_tuple(cls) else cls(new_members)
 
 
 def replace(value: Any, is_target: Callable[[Any], bool], change: Callable[[Any], Any]) -> Any:
@@ -78,7 +93,7 @@ def replace(value: Any, is_target: Callable[[Any], bool], change: Callable[[Any]
     def visit(item: Any) -> Any:
         if is_target(item):
             return change(item)
-        return walker.rebuild(item, visit) if type(item) in CONTAINERS else item
+        return walker.rebuild(item, visit) if is_container(type(item)) else item
 
     return visit(value)
 
@@ -88,6 +103,9 @@ def find(value: Any, is_target: Callable[[Any], bool]) -> list[Any]:
     found: list[Any] = []
     replace(value, is_target, found.append)
     return found
+
+
+Opener = Callable[[type], Callable[[Any], Iterable[Any]] | None]
 
 
 class Level(NamedTuple):
@@ -102,10 +120,11 @@ class Level(NamedTuple):
         return self.items if self.types.issubset(wanted) else [item for item in self.items if type(item) in wanted]
 
 
-def levels(value: Any, *, strict: bool = True) -> Iterator[Level]:
+def levels(value: Any, *, strict: bool = True, opener: Opener | None = None) -> Iterator[Level]:
     """Yield one level of nesting at a time, so that the loops run in C.
 
     Without `strict`, the walk stops where the rule is broken. That is for values that refpass only hands on.
+    With `opener`, it also enters the values for whose class that gives a function.
     """
     level = Level([value], {type(value)})
     parents: list[Any] = []
@@ -113,11 +132,15 @@ def levels(value: Any, *, strict: bool = True) -> Iterator[Level]:
     is_checked = False
     for _ in range(MAX_DEPTH + 1):
         yield level
-        dicts, sequences = level.only(dict), level.only(list, tuple)
-        if not dicts and not sequences:
+        containers = set(filter(is_container, level.types))
+        mappings = {cls for cls in containers if issubclass(cls, dict)}
+        dicts, sequences = level.only(*mappings), level.only(*containers - mappings)
+        openers = {cls: found for cls in level.types - containers if opener and (found := opener(cls))}
+        others = level.only(*openers)
+        if not dicts and not sequences and not others:
             return
         entered.update(map(id, parents))
-        parents = dicts + sequences
+        parents = dicts + sequences + others
         if not is_checked and not entered.isdisjoint(map(id, parents)):  # a cycle, or one list used twice
             if strict:
                 check(value)
@@ -125,8 +148,9 @@ def levels(value: Any, *, strict: bool = True) -> Iterator[Level]:
             else:
                 dicts = [each for each in dicts if id(each) not in entered]
                 sequences = [each for each in sequences if id(each) not in entered]
+                others = [each for each in others if id(each) not in entered]
         children: list[Any] = []
-        for group in chain(map(dict.values, dicts), sequences):
+        for group in chain(map(dict.values, dicts), sequences, (openers[type(each)](each) for each in others)):
             children += group
         level = Level(children, set(map(type, children)))
     if strict:
@@ -141,7 +165,7 @@ def check(value: Any) -> None:
 def is_plain_json(value: Any) -> bool:
     """Whether JSON holds the value exactly. Comparing after a round trip would let subclasses pass."""
     return all(
-        level.types <= _JSON_TYPES
+        level.types <= JSON_TYPES
         and set(map(type, chain.from_iterable(level.only(dict)))) <= {str}
         and (float not in level.types or isfinite(sum(filter(float.__instancecheck__, level.items))))
         for level in levels(value)

@@ -9,8 +9,8 @@ Zone = str | float | None
 _DATEUTIL = "dateutil/"
 
 
-def describe(tz: dt.tzinfo | None) -> Zone:
-    """A zone's name, or else its fixed offset in seconds."""
+def describe(tz: dt.tzinfo | None, at: dt.datetime | dt.time | None = None) -> Zone:
+    """A zone's name, or else its fixed offset in seconds. The worker's own zone gives the offset `at` one time."""
     if tz is None:
         return None
     if name := getattr(tz, "key", None) or getattr(tz, "zone", None):
@@ -19,6 +19,8 @@ def describe(tz: dt.tzinfo | None) -> Zone:
         return offset.total_seconds()
     if name := getattr(tz, "_filename", "").partition("zoneinfo/")[2]:
         return _DATEUTIL + str(name)
+    if type(tz).__name__ == "tzlocal" and at is not None and (offset := at.utcoffset()) is not None:
+        return offset.total_seconds()
     raise LossyValue(f"the time zone {brief(tz)} has no name. Convert to UTC or to a zoneinfo.ZoneInfo.")
 
 

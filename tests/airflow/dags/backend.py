@@ -6,6 +6,7 @@ import os
 from decimal import Decimal
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from refpass.storage.local import LocalStore
@@ -37,7 +38,9 @@ class OnlyAirflowKnows:
 
 def exact_values():
     return {
-        "records": [row | {"day": dt.date(2026, 1, 31), "nan": float("nan"), 7: (Decimal("1.50"),)} for row in LARGE],
+        "records": [row | {"day": dt.date(2026, 1, 31)} for row in LARGE],
+        "few_numbers": np.arange(3.0),
+        "bytes": b"Airflow refuses these at any size",
         "frame": pd.DataFrame(LARGE * 100).astype({"n": "Int16"}),
         "tables": {"train": pd.DataFrame(LARGE * 100), "rate": 0.5},
         "text": "é" * 50_000,
@@ -55,6 +58,9 @@ with airflow.dag("values") as values:
         ti.xcom_push("model", backend.Model("x" * 50_000))
         ti.xcom_push("custom", [backend.OnlyAirflowKnows("x" * 50_000)])
         ti.xcom_push("small", (1, dt.date(2026, 1, 31)))
+        for size in (5, 20_000):
+            ti.xcom_push(f"keys_{size}", {n: (n, Decimal("0.5")) for n in range(size)})
+        ti.xcom_push("by_year", {2026: pd.DataFrame({"n": [1]})})
         return LARGE
 
     @task
@@ -63,6 +69,9 @@ with airflow.dag("values") as values:
         assert_same({key: ti.xcom_pull("push", key=key) for key in exact_values()}, exact_values())
         assert type(ti.xcom_pull("push", key="model")).__name__ == "Model"
         assert ti.xcom_pull("push", key="custom")[0].text == "x" * 50_000
+        small, large = (ti.xcom_pull("push", key=f"keys_{size}") for size in (5, 20_000))
+        assert_same(large["1"], small["1"])
+        assert_same(ti.xcom_pull("push", key="by_year"), {"2026": pd.DataFrame({"n": [1]})})
         assert ti.xcom_pull("push", key="small") == (1, dt.date(2026, 1, 31))
 
     pull(push())

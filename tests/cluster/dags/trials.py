@@ -4,6 +4,7 @@ import os
 import signal
 import time
 from datetime import timedelta
+from pathlib import Path
 
 from airflow.sdk import DAG, task
 
@@ -43,4 +44,20 @@ with DAG("twice"):
 
     records = refpass.task(task_id="produce")(lambda run_id: [{"try": len(run_id)}])()
     records >> pause() >> tries(records)
+    refpass.cleanup()
+
+
+with DAG("model_folder"):
+
+    @refpass.task(queue="first")
+    def save_model() -> Path:
+        (weights := Path(OWN_DISK, "model/layers/weights.bin")).parent.mkdir(parents=True)
+        weights.write_bytes(bytes(30_000_000))
+        return Path(OWN_DISK, "model")
+
+    @refpass.task(queue="second")
+    def serve_model(model: Path) -> list:
+        return [Path(OWN_DISK, "model").exists(), model.name, (model / "layers/weights.bin").stat().st_size]
+
+    serve_model(save_model())
     refpass.cleanup()

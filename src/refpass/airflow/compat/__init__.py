@@ -3,8 +3,10 @@
 `internals` lists each class and attribute that is used. `refpass doctor` and the tests check that whole list.
 """
 
+import inspect
 import os
 import sys
+import traceback
 from typing import Any, TypeAlias
 
 from refpass.airflow.compat.internals import V3_1, find, is_airflow_2, is_instance, version
@@ -14,6 +16,8 @@ Context: TypeAlias = Any
 Dag: TypeAlias = Any
 Operator: TypeAlias = Any
 TaskInstance: TypeAlias = Any
+
+OBJECT_STORAGE_PATH_NAMES = ("airflow.io.path.ObjectStoragePath", "airflow.sdk.io.path.ObjectStoragePath")
 
 
 def conf() -> Any:
@@ -64,6 +68,17 @@ def current_context() -> Context | None:
     return stack[-1] if stack else None
 
 
+def is_task_instance(value: object) -> bool:
+    return (
+        type(value).__module__.startswith("airflow.") and hasattr(type(value), "xcom_pull") and hasattr(value, "run_id")
+    )
+
+
+def is_context(value: Any) -> bool:
+    is_mapping = type(value) is dict or is_instance(value, "Context")
+    return is_mapping and "ti" in value and is_task_instance(value["ti"])
+
+
 def running_task_instance() -> TaskInstance:
     return find("_CURRENT_CONTEXT")[-1]["ti"]
 
@@ -71,6 +86,19 @@ def running_task_instance() -> TaskInstance:
 def current_dag() -> Dag | None:
     dags = find("DagContext")
     return dags.get_current_dag() if is_airflow_2() else dags.get_current()
+
+
+def is_being_defined(dag: Dag) -> bool:
+    """Whether the DAG's own file is still running. It is not when a cluster policy is called."""
+    return any(frame.f_code.co_filename == dag.fileloc for frame, _ in traceback.walk_stack(sys._getframe()))
+
+
+def parse_dags(path: str) -> tuple[list[Dag], dict[str, str]]:
+    """The DAGs in a file or a folder, and the error of each file that does not load."""
+    os.environ["AIRFLOW__CORE__DAGBAG_IMPORT_ERROR_TRACEBACK_DEPTH"] = "100"  # so that it reaches the DAG's own line
+    has_examples = "include_examples" in inspect.signature(find("DagBag")).parameters
+    bag = find("DagBag")(path, safe_mode=os.path.isdir(path), **{"include_examples": False} if has_examples else {})
+    return list(bag.dags.values()), dict(bag.import_errors)
 
 
 def get_connection(conn_id: str) -> Any | None:
@@ -93,8 +121,8 @@ def get_fs(scheme: str, conn_id: str) -> Any | None:
         raise
 
 
-def object_storage_path(uri: str) -> Any:
-    return find("ObjectStoragePath")(uri)
+def object_storage_path(uri: str, conn_id: str | None = None) -> Any:
+    return find("ObjectStoragePath")(uri, **{"conn_id": conn_id} if conn_id else {})
 
 
 def has_external_views() -> bool:

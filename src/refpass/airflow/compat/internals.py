@@ -41,11 +41,19 @@ INTERNALS = {
     # The running task and the DAG that is being defined
     "_CURRENT_CONTEXT": _in("airflow.models.taskinstance", f"{_SDK}.definitions._internal.contextmanager"),
     "KNOWN_CONTEXT_KEYS": Internal({V2: "airflow.utils.context", V3_2: f"{_SDK}.definitions.context"}),
+    "Context": _in("airflow.utils.context", None),  # on 3.x it is a dict
     "DagContext": _in("airflow.models.dag", f"{_SDK}.definitions._internal.contextmanager"),
     "DagRun": _in("airflow.models", None, "find"),
     "create_session": _in("airflow.utils.session", None),
     # Tasks
-    "BaseOperator": _in("airflow.models.baseoperator", f"{_SDK}.bases.operator", "pre_execute", "template_fields"),
+    "BaseOperator": _in(
+        "airflow.models.baseoperator",
+        f"{_SDK}.bases.operator",
+        "pre_execute",
+        "post_execute",
+        "resume_execution",
+        "template_fields",
+    ),
     "MappedOperator": _in(
         "airflow.models.mappedoperator",
         f"{_SDK}.definitions.mappedoperator",
@@ -57,6 +65,10 @@ INTERNALS = {
     "ShortCircuitOperator": _in(*_PYTHON),
     "_BasePythonVirtualenvOperator": _in(*_PYTHON, "get_python_source"),
     "BranchMixIn": _in("airflow.operators.branch", f"{_STANDARD}.operators.branch", "do_branch"),
+    "BaseSensorOperator": _in("airflow.sensors.base", f"{_SDK}.bases.sensor"),
+    "TriggerDagRunOperator": _in("airflow.operators.trigger_dagrun", f"{_STANDARD}.operators.trigger_dagrun"),
+    "LoopContextAccessor": Internal({V2: None, V3_4: f"{_SDK}.execution_time.loop"}, ("_result",)),
+    "DagBag": Internal({V2: "airflow.models.dagbag", V3_2: "airflow.dag_processing.dagbag"}),
     "PokeReturnValue": _in("airflow.sensors.base", f"{_SDK}.bases.sensor"),
     # Results as arguments
     "XComArg": _in(*_XCOM_ARGS, "iter_references"),
@@ -66,6 +78,7 @@ INTERNALS = {
     "LazyXComSequence": _in("airflow.models.xcom:LazyXComSelectSequence", f"{_SDK}.execution_time.lazy_sequence"),
     "BaseXCom": _in("airflow.models.xcom", f"{_SDK}.bases.xcom", "serialize_value", "deserialize_value"),
     "XCom": _in("airflow.models.xcom", f"{_SDK}.execution_time.xcom"),
+    "XComEncoder": Internal({V2: "airflow.utils.json"}),
     "XComDecoder": Internal({V2: "airflow.utils.json"}),
     # Assets, which 2.11 calls datasets
     "Asset": _in("airflow.datasets:Dataset", _SDK),
@@ -82,8 +95,12 @@ OPTIONAL_HOMES = {
     "_StubOperator": [f"{_STANDARD}.decorators.stub"],
     # The standard provider has a second copy of these on 2.11, and a recent SDK has one of the last.
     **{name: [_PYTHON[1]] for name in ("PythonOperator", "ShortCircuitOperator", "_BasePythonVirtualenvOperator")},
+    "TriggerDagRunOperator": [f"{_STANDARD}.operators.trigger_dagrun"],
     "BranchMixIn": [f"{_STANDARD}.operators.branch", f"{_SDK}.bases.branch"],
 }
+
+
+_SLOW_TO_LOAD = ("BaseSensorOperator", "TriggerDagRunOperator", "BranchMixIn")
 
 
 @cache
@@ -123,7 +140,9 @@ def is_subclass(cls: type, *names: str) -> bool:
     """Whether a class derives from one of these classes of Airflow's. A user's own value loads none of them."""
     if not any(base.__module__.startswith("airflow.") for base in cls.__mro__):
         return False
-    classes = [find(name) for name in names if name in INTERNALS]
+    # A class can derive only from what is loaded already, and loading more would slow down the parsing of a DAG.
+    base_names = {base.__name__ for base in cls.__mro__}
+    classes = [find(name) for name in names if name in INTERNALS and (name not in _SLOW_TO_LOAD or name in base_names)]
     classes += [_load(name, home) for name in names for home in OPTIONAL_HOMES.get(name, ()) if home in sys.modules]
     return any(each in cls.__mro__ for each in classes)
 

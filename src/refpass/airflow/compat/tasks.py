@@ -1,10 +1,16 @@
 """Operators, mapped tasks and `@task` decorators."""
 
+import inspect
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 from refpass.airflow.compat import Operator
 from refpass.airflow.compat.internals import is_instance, is_subclass
+
+_CALLBACKS = [f"on_{event}_callback" for event in ("execute", "success", "failure", "retry", "skipped")]
+_DAG_CALLBACKS = ("on_success_callback", "on_failure_callback")
+_HOOKS = {"pre_execute": "_pre_execute_hook", "post_execute": "_post_execute_hook"}
 
 
 def is_task_decorator(value: object) -> bool:
@@ -13,7 +19,9 @@ def is_task_decorator(value: object) -> bool:
 
 
 def infers_multiple_outputs(decorator: Any) -> bool:
-    return bool(decorator._infer_multiple_outputs())
+    with warnings.catch_warnings():  # Airflow has warned once already about a name that it cannot find
+        warnings.simplefilter("ignore")
+        return bool(decorator._infer_multiple_outputs())
 
 
 def is_operator_class(value: object) -> bool:
@@ -39,6 +47,41 @@ def callable_of(task: Operator) -> Callable[..., Any] | None:
     return function
 
 
+def set_operator_class(task: Operator, cls: type) -> None:
+    object.__setattr__(task, "operator_class" if is_mapped(task) else "__class__", cls)
+
+
+def set_callable(task: Operator, function: Callable[..., Any]) -> None:
+    if hasattr(task, "python_callable"):
+        task.python_callable = function
+    if is_mapped(task) and "python_callable" in task.partial_kwargs:
+        task.partial_kwargs = task.partial_kwargs | {"python_callable": function}
+
+
+def callbacks(owner: Any) -> dict[str, Any]:
+    """The callbacks and hooks of a task or a DAG, by name. Each is a callable or a list of them."""
+    if is_mapped(owner):
+        found = {name: owner.partial_kwargs.get(name) for name in (*_CALLBACKS, *_HOOKS)}
+    else:
+        names = (*_CALLBACKS, *_HOOKS) if is_instance(owner, "BaseOperator") else _DAG_CALLBACKS
+        found = {name: getattr(owner, _HOOKS.get(name, name)) for name in names}
+    return {name: callback for name, callback in found.items() if callback}
+
+
+def set_callback(owner: Any, name: str, callback: Any) -> None:
+    if is_mapped(owner):
+        owner.partial_kwargs = owner.partial_kwargs | {name: callback}
+    else:
+        setattr(owner, _HOOKS.get(name, name), callback)
+
+
+def call_at_the_end(task: Operator, function: Callable[[], None]) -> None:
+    """Have the running task call this after its own callbacks, however it ends."""
+    for name in _CALLBACKS[1:]:
+        own = getattr(task, name) or []
+        setattr(task, name, [*(own if isinstance(own, list | tuple) else [own]), lambda context: function()])
+
+
 def expansion(task: Operator) -> Any:
     """What a task maps over: a dict by name, a list of dicts, or an upstream result. None if it is not mapped."""
     return task._get_specified_expand_input().value if is_mapped(task) else None
@@ -54,6 +97,31 @@ def is_taskflow(cls: type) -> bool:
 
 def is_python_operator(cls: type) -> bool:
     return is_subclass(cls, "PythonOperator")
+
+
+def has_users_execute(cls: type) -> bool:
+    """Whether a class outside Airflow overrides `execute`, and so may do anything with its function's result."""
+    # Our own subclasses have the module of their base, whose `execute` they only call.
+    users = [
+        base for base in cls.__mro__ if not base.__module__.startswith("airflow.") and "__refpass__" not in vars(base)
+    ]
+    return any("execute" in vars(base) for base in users)
+
+
+def has_users_post_execute(cls: type) -> bool:
+    return len([base for base in cls.__mro__ if "post_execute" in vars(base) and "__refpass__" not in vars(base)]) > 1
+
+
+def is_sensor(cls: type) -> bool:
+    return is_subclass(cls, "BaseSensorOperator")
+
+
+def is_short_circuit(cls: type) -> bool:
+    return is_subclass(cls, "ShortCircuitOperator")
+
+
+def triggers_a_run(cls: type) -> bool:
+    return is_subclass(cls, "TriggerDagRunOperator")
 
 
 def decides_what_runs(cls: type) -> bool:
@@ -89,3 +157,20 @@ def is_dag_result(task: Operator) -> bool:
 def is_async(task: Operator) -> bool:
     """Whether Airflow awaits the task's function itself, as it can from 3.2 on."""
     return bool(getattr(task, "is_async", False))
+
+
+def starts_in_the_triggerer(task: Operator) -> bool:
+    """Whether Airflow renders the task's fields in the triggerer, where none of the operator's methods run."""
+    return bool(argument(task, "start_from_trigger"))
+
+
+def is_resumed(ti: Any) -> bool:
+    """Whether the task was deferred, so that another process ran its first part."""
+    return bool(getattr(getattr(ti, "_ti_context_from_server", ti), "next_method", None))
+
+
+def nested_template_fields(value: object) -> list[str]:
+    """Airflow also renders these attributes of an object in a field, unless that is a task of its own."""
+    is_task = is_instance(value, "BaseOperator", "MappedOperator")
+    fields = inspect.getattr_static(value, "template_fields", None)
+    return list(fields) if isinstance(fields, list | tuple | set) and not is_task else []

@@ -5,7 +5,7 @@ import sys
 from types import FrameType, SimpleNamespace
 from typing import Any
 
-from refpass.airflow.compat import TaskInstance, base_xcom
+from refpass.airflow.compat import TaskInstance, base_xcom, conf
 from refpass.airflow.compat.internals import find, is_airflow_2, is_instance, is_subclass
 
 RETURN_KEY = "return_value"
@@ -19,6 +19,13 @@ def is_airflows_own_key(key: str) -> bool:
 def to_row_bytes(serialized: object) -> bytes:
     """What Airflow's serializer made of a value, as the bytes that the database would hold."""
     return serialized if isinstance(serialized, bytes) else json.dumps(serialized).encode()
+
+
+def row_bytes_of(value: object) -> bytes:
+    """The bytes that the default backend would put into the database. On 2.x, its own method logs each refusal."""
+    if is_airflow_2() and not conf().getboolean("core", "enable_xcom_pickling"):
+        return json.dumps(value, cls=find("XComEncoder")).encode()
+    return to_row_bytes(base_xcom().serialize_value(value))
 
 
 def from_row_bytes(data: bytes) -> Any:
@@ -63,6 +70,8 @@ def is_lazy_view(cls: type) -> bool:
 
 def fetch_all(lazy: Any) -> list[Any]:
     """In one call. On 3.x, iterating makes one for each item."""
+    if is_lazy_view(type(lazy)):
+        return [lazy[n] for n in range(len(lazy))]
     return list(lazy if is_airflow_2() else lazy[:])
 
 

@@ -3,11 +3,12 @@
 import ast
 import inspect
 import sys
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
-from refpass.airflow.compat import Context
-from refpass.airflow.dag.spec import ATTRIBUTE, TaskSpec
+from refpass.airflow.compat import Context, Operator
+from refpass.airflow.dag.spec import ATTRIBUTE, Output, TaskSpec
 from refpass.errors import ConfigError
 
 
@@ -18,29 +19,68 @@ def runs_elsewhere(label: str) -> ConfigError:
     )
 
 
-def _subclass(base: Any, **members: Any) -> Any:
+def _subclass(base: Any, spec: TaskSpec, **methods: Callable[..., Any]) -> Any:
     """Under the base's name, so that the UI and the serialized DAG show the operator that the user chose."""
-    return type(base)(base.__name__, (base,), {"__module__": base.__module__, "__doc__": base.__doc__, **members})
+    members = {"__module__": base.__module__, "__doc__": base.__doc__, ATTRIBUTE: spec, **methods}
+    return type(base)(base.__name__, (base,), members)
+
+
+def _running_methods(base: Any, spec: TaskSpec) -> dict[str, Callable[..., Any]]:
+    """A deferrable operator ends in `resume_execution`, and any other in `execute`."""
+
+    def execute(self: Operator, context: Context, **more: Any) -> Any:
+        from refpass.airflow.runtime import task_call
+
+        return task_call.call_operator(spec, context, partial(base.execute, self, context=context, **more))
+
+    def resume_execution(self: Operator, next_method: str, next_kwargs: Any, context: Context) -> Any:
+        from refpass.airflow.runtime import task_call
+
+        return task_call.call_operator(
+            spec, context, partial(base.resume_execution, self, next_method, next_kwargs, context)
+        )
+
+    return {"execute": execute, "resume_execution": resume_execution}
 
 
 @cache
-def with_inputs(base: Any) -> Any:
-    def pre_execute(self: Any, context: Context) -> Any:
-        from refpass.airflow.runtime import inputs
+def with_inputs(base: Any, *, by_enable: bool = False) -> Any:
+    spec = TaskSpec(None, inputs=True, inputs_by_enable=by_enable)
 
-        inputs.resolve_fields(self, context)
-        return base.pre_execute(self, context)
+    def pre_execute(self: Operator, context: Context) -> None:
+        from refpass.airflow.runtime import task_call
 
-    return _subclass(base, pre_execute=pre_execute, **{ATTRIBUTE: TaskSpec(base, {}, inputs=True)})
+        task_call.before_operator(self, context, partial(base.pre_execute, self, context))
+
+    def post_execute(self: Operator, context: Context, result: Any = None) -> Any:
+        from refpass.airflow.runtime import task_call
+
+        return task_call.after_operator(self, context, result, partial(base.post_execute, self, context))
+
+    return _subclass(base, spec, pre_execute=pre_execute, post_execute=post_execute, **_running_methods(base, spec))
+
+
+def with_output(base: Any, output: Output) -> Any:
+    if any(vars(cls)[ATTRIBUTE].output for cls in base.__mro__ if ATTRIBUTE in vars(cls)):
+        raise ConfigError(f"{base.__name__} has `output` twice. Keep one.")
+    spec = TaskSpec(None, output=output, all_keys=True)
+    return _subclass(base, spec, **_running_methods(base, spec))
+
+
+def subprocess_spec(cls: type) -> TaskSpec | None:
+    """What `around_subprocess` made this class for."""
+    spec: TaskSpec | None = vars(cls).get(ATTRIBUTE)
+    return spec if spec and spec.function else None
 
 
 def around_subprocess(operator: Any, spec: TaskSpec) -> Any:
     """The worker reads and stores, so the other environment needs neither refpass nor credentials."""
-    base = operator.__base__ if hasattr(operator, ATTRIBUTE) else operator
-    if inspect.isgeneratorfunction(spec.function):
-        raise ConfigError(f"{spec.function.__name__} runs in a subprocess and cannot stream. Return the value instead.")
+    base, function = operator.__base__ if subprocess_spec(operator) else operator, spec.function
+    assert function is not None
+    if inspect.isgeneratorfunction(function):
+        raise ConfigError(f"{function.__name__} runs in a subprocess and cannot stream. Return the value instead.")
 
-    def execute_callable(self: Any) -> Any:
+    def execute_callable(self: Operator) -> Any:
         from refpass.airflow.runtime import task_call
 
         def run(*args: Any, **kwargs: Any) -> Any:
@@ -49,10 +89,10 @@ def around_subprocess(operator: Any, spec: TaskSpec) -> Any:
 
         return task_call.call_in_subprocess(spec, run, tuple(self.op_args), dict(self.op_kwargs))
 
-    def get_python_source(self: Any) -> str:
-        return _without_our_decorators(base.get_python_source(self), {**spec.function.__globals__, **spec.local_names})
+    def get_python_source(self: Operator) -> str:
+        return _without_our_decorators(base.get_python_source(self), {**function.__globals__, **spec.local_names})
 
-    return _subclass(base, execute_callable=execute_callable, get_python_source=get_python_source, **{ATTRIBUTE: spec})
+    return _subclass(base, spec, execute_callable=execute_callable, get_python_source=get_python_source)
 
 
 def _without_our_decorators(source: str, names: dict[str, Any]) -> str:

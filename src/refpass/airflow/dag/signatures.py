@@ -21,9 +21,16 @@ def layers(function: object) -> Iterator[Any]:
             return
 
 
+def _signature(function: Function) -> inspect.Signature:
+    try:
+        return inspect.signature(function)
+    except ValueError:  # a built-in such as `str`, given to `.map()`
+        return inspect.Signature()
+
+
 def spec_of(function: Function, name: str, local_names: Mapping[str, Any] | None = None) -> ArgumentSpec:
     """What the annotation of a parameter, or of "return", asks for."""
-    signature = inspect.signature(function)
+    signature = _signature(function)
     if name == "return":
         annotation = signature.return_annotation
     else:
@@ -36,7 +43,7 @@ def spec_of(function: Function, name: str, local_names: Mapping[str, Any] | None
 
 def positional_names(function: Function, count: int) -> list[str]:
     """A name for each positional argument. Those that `*args` takes are numbered."""
-    parameters = inspect.signature(function).parameters.values()
+    parameters = _signature(function).parameters.values()
     named = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)][:count]
     star = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")
     return named + [f"{star}[{n}]" for n in range(count - len(named))]

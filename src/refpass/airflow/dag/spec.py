@@ -5,13 +5,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from refpass import formats
-from refpass.airflow.compat import Operator, tasks
+from refpass.airflow.compat import Dag, Operator, tasks
 from refpass.airflow.dag.signatures import Function, layers
 from refpass.errors import ConfigError, brief, check_count
 from refpass.handoff.contracts import Contract
 from refpass.storage import uri as uris
 
 ATTRIBUTE = "__refpass__"
+# On a DAG under `enable`: the ids of the tasks that it leaves alone.
+SKIPPED_ATTRIBUTE = "_refpass_skipped"
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Output:
     exact: bool = True
     chunk_rows: int | None = None
     contract: Contract = field(default_factory=Contract)
+    by_enable: bool = False  # nobody asked for it on this task, so Airflow's behavior wins where the two differ
 
     def __post_init__(self) -> None:
         check_count("chunk_rows", self.chunk_rows, least=1)
@@ -39,10 +42,13 @@ class Output:
 
 @dataclass(frozen=True)
 class TaskSpec:
-    function: Function
-    local_names: Mapping[str, Any]  # for postponed annotations that name a class defined inside the DAG's function
+    function: Function | None  # None on an operator's class
+    # For postponed annotations that name a class defined inside the DAG's function.
+    local_names: Mapping[str, Any] = field(default_factory=dict)
     inputs: bool = False
+    inputs_by_enable: bool = False  # the annotations were not written for refpass
     output: Output | None = None
+    is_task: bool = False  # the function is that of a `@task`, so a direct call of it is on purpose
     all_keys: bool = False  # multiple_outputs was asked for, and not inferred
 
 
@@ -53,9 +59,21 @@ def is_template(text: object) -> bool:
 def specs_of(task: Operator) -> list[TaskSpec]:
     """What refpass' decorators ask of a task: on its class, and on its function unless that runs in a subprocess."""
     cls = tasks.operator_class(task)
-    holders = [cls, *(() if tasks.runs_in_subprocess(cls) else layers(tasks.callable_of(task)))]
-    return [spec for holder in holders if (spec := getattr(holder, ATTRIBUTE, None))]
+    found = [vars(base)[ATTRIBUTE] for base in cls.__mro__ if ATTRIBUTE in vars(base)]
+    return found + ([] if tasks.runs_in_subprocess(cls) else specs_of_function(tasks.callable_of(task)))
+
+
+def specs_of_function(function: object) -> list[TaskSpec]:
+    return [spec for layer in layers(function) if isinstance(spec := getattr(layer, ATTRIBUTE, None), TaskSpec)]
 
 
 def has_inputs(task: Operator) -> bool:
-    return any(spec.inputs for spec in specs_of(task))
+    return any(spec.inputs for spec in specs_of(task)) and not tasks.starts_in_the_triggerer(task)
+
+
+def output_of(task: Operator) -> Output | None:
+    return next((spec.output for spec in specs_of(task) if spec.output), None)
+
+
+def is_enabled(dag: Dag) -> bool:
+    return SKIPPED_ATTRIBUTE in vars(dag)

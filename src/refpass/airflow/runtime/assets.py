@@ -6,7 +6,7 @@ from refpass.airflow.compat import Context, assets
 from refpass.errors import EmptyData
 from refpass.handoff.annotations import ArgumentSpec
 from refpass.handoff.arguments import FanIn
-from refpass.reference import is_ref
+from refpass.reference import is_stored
 from refpass.storage.store import log
 
 EXTRA_KEY = "refpass"
@@ -19,7 +19,7 @@ def attached(asset: Any, wanted: ArgumentSpec, context: Context) -> Any:
     for number, event in enumerate(sorted(events, key=lambda event: event.timestamp)):
         if (value := (event.extra or {}).get(EXTRA_KEY)) is not None:
             # A later file at the same path has replaced the earlier one.
-            found[value.get("path") if is_ref(value) else number] = value
+            found[value["path"] if is_stored(value) else number] = value
     name = getattr(asset, "name", None) or asset.uri
     if not found and not wanted.is_optional:
         raise EmptyData(f"no event of the asset {name!r} carries data. Run its producer, which needs @refpass.output.")

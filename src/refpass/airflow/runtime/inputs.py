@@ -4,19 +4,23 @@ import inspect
 from functools import cached_property
 from typing import Any
 
+from refpass import reference
 from refpass.airflow import compat, connections, settings
 from refpass.airflow.backend import envelopes
-from refpass.airflow.compat import Context, Operator, tasks, xcoms
+from refpass.airflow.compat import Context, Operator, loops, tasks, xcoms
 from refpass.airflow.compat.assets import is_asset
 from refpass.airflow.dag import readers, signatures
 from refpass.airflow.dag.spec import TaskSpec
 from refpass.airflow.runtime import assets
 from refpass.errors import ConfigError, about
 from refpass.handoff import placeholders
-from refpass.handoff.annotations import AS_STORED, ArgumentSpec
+from refpass.handoff.annotations import AS_STORED, ArgumentSpec, Shape
 from refpass.handoff.arguments import FanIn, Receiver
-from refpass.reference import Ref
+from refpass.reference import Ref, is_stored
+from refpass.transfer.copies import Copies
 from refpass.values import tables, walk
+
+_NEVER_TEMPLATED = ("builtins", "datetime", "decimal", "uuid")
 
 
 class TaskInputs:
@@ -24,6 +28,8 @@ class TaskInputs:
 
     def __init__(self, context: Context | None) -> None:
         self._context: Context = context
+        self.copies = Copies()
+        self._objects_seen: set[int] = set()
         if context is None:
             self._resolver = connections.resolver()
         else:
@@ -33,25 +39,60 @@ class TaskInputs:
         self, spec: TaskSpec, args: tuple[Any, ...], kwargs: dict[str, Any], *, own: bool, streams: bool = True
     ) -> tuple[Any, Any]:
         """`own` says that this is the task's own function, and not a helper that it calls."""
-        parameters = inspect.signature(spec.function).parameters
+        function = spec.function
+        assert function is not None
+        if spec.inputs_by_enable and not own:  # of a callback's arguments, only the result of `post_execute` is ours
+            return tuple(map(self._callback_argument, args)), {n: self._callback_argument(v) for n, v in kwargs.items()}
+        parameters = inspect.signature(function).parameters
         declared = readers.declared(self._task) if own else {}
         spare = next((p.name for p in parameters.values() if p.kind is p.VAR_KEYWORD), "")
 
         def resolve(name: str, value: Any) -> Any:
+            if compat.is_context(value) or loops.is_loop(value):
+                return self._callback_argument(value)
             is_context = own and declared.get(name) is None and name in compat.context_keys()
             if is_context and not (readers.has_unknown_arguments(self._task) and placeholders.refs(value)):
                 return value
             parameter = parameters.get(name.partition("[")[0]) or parameters.get(spare)
             with about(self._subject(f"argument {name!r}")):
-                wanted = signatures.spec_of(spec.function, parameter.name if parameter else "", spec.local_names)
+                wanted = signatures.spec_of(function, parameter.name if parameter else "", spec.local_names)
+                if spec.inputs_by_enable and not wanted.mentions_refpass:
+                    value = self._plain(self._regathered(value, declared.get(name)))
+                    if all(
+                        ref.get("keep_type")
+                        for ref in _references_to_convert(_with_lines_read(value, wanted) if wanted.is_data else value)
+                    ):
+                        return self.resolve(f"argument {name!r}", value, AS_STORED)
                 if wanted.is_stream and not streams:
                     raise ConfigError("a stream cannot reach a subprocess. Annotate it as a table or a list.")
             if parameter and parameter.default is None:
                 wanted = wanted.as_optional()
             return self.resolve(f"argument {name!r}", value, wanted, declared.get(name))
 
-        names = signatures.positional_names(spec.function, len(args))
+        names = signatures.positional_names(function, len(args))
         return tuple(map(resolve, names, args)), {name: resolve(name, value) for name, value in kwargs.items()}
+
+    def _callback_argument(self, value: Any) -> Any:
+        if loops.is_loop(value):
+            return self.served_loop(value)
+        return value if compat.is_context(value) else self.resolve("an argument", value, AS_STORED)
+
+    def pulled(self, value: Any) -> Any:
+        return self.resolve("an xcom_pull", value, AS_STORED)
+
+    def served_loop(self, loop: Any) -> Any:
+        return loops.with_resolved_results(loop, lambda value: self.resolve("the loop's result", value, AS_STORED))
+
+    def resolve_fields(self, operator: Operator, *, with_arguments: bool) -> None:
+        """Put the data into an operator's template fields. A function's arguments wait for their annotations."""
+        for name in operator.template_fields:
+            if with_arguments or name not in placeholders.UNPACKED_FIELDS:
+                value = getattr(operator, name, None)
+                data = self.resolve(f"field {name!r}", value, AS_STORED, tasks.argument(self._task, name))
+                if data is not value:
+                    setattr(operator, name, data)
+                    if name == "templates_dict":  # the operator has copied it into the context
+                        self._context[name] = data
 
     def resolve(self, what: str, value: Any, wanted: ArgumentSpec, declared: Any = None) -> Any:
         subject = self._subject(what)
@@ -61,7 +102,20 @@ class TaskInputs:
                     wanted = wanted.as_rows()  # however many events there are
                     value = assets.attached(value, wanted, self._context)
                 value = self._plain(self._regathered(value, declared))
-        return Receiver(subject, self._resolver).receive(value, wanted)
+                if wanted.is_data:
+                    value = _with_lines_read(value, wanted)
+            if not xcoms.is_xcom_arg(declared):
+                self._resolve_inside_objects(what, value)
+        return Receiver(subject, self._resolver, self.copies).receive(value, wanted)
+
+    def _resolve_inside_objects(self, what: str, value: Any) -> None:
+        """Airflow also puts results into the template fields of an object in an argument."""
+        for level in walk.levels(value, strict=False):
+            for holder in level.only(*(cls for cls in level.types if cls.__module__ not in _NEVER_TEMPLATED)):
+                if id(holder) not in self._objects_seen and (names := tasks.nested_template_fields(holder)):
+                    self._objects_seen.add(id(holder))
+                    for name in names:
+                        setattr(holder, name, self.resolve(what, getattr(holder, name), AS_STORED))
 
     def _subject(self, what: str) -> str:
         return what if self._context is None else f"{what} of task {self._context['ti'].task_id!r}"
@@ -73,13 +127,16 @@ class TaskInputs:
 
     def _regathered(self, value: Any, declared: Any) -> Any:
         """A fan-in as a list, whatever Airflow made of one with no instance or only one."""
+        if not _holds_results(declared):
+            return value
         if xcoms.is_plain_arg(declared) and readers.is_fan_in(declared.operator, self._task):
             found = xcoms.results_of_group(declared, value, self._context["ti"])
             return FanIn(found) if type(found) is list else found
         if type(declared) is dict and type(value) is dict:
             return {key: self._regathered(member, declared.get(key)) for key, member in value.items()}
-        if type(declared) in (list, tuple) and type(value) in (list, tuple) and len(declared) == len(value):
-            return type(value)(map(self._regathered, value, declared))
+        is_sequence = isinstance(value, list | tuple) and walk.is_container(type(value))
+        if is_sequence and isinstance(declared, list | tuple) and len(declared) == len(value):
+            return walk.with_members(value, map(self._regathered, value, declared))
         return value
 
     def _plain(self, value: Any) -> Any:
@@ -88,7 +145,7 @@ class TaskInputs:
         if xcoms.is_lazy_results(cls) or cls is FanIn:
             return FanIn(map(self._plain, value if cls is FanIn else xcoms.fetch_all(value)))
         if xcoms.is_lazy_view(cls):
-            return [self._plain(value[n]) for n in range(len(value))]
+            return list(map(self._plain, xcoms.fetch_all(value)))
         if envelopes.is_envelope(value):
             return envelopes.unwrap(value, self._resolver)
         if envelopes.is_mapped_item(value):
@@ -98,7 +155,7 @@ class TaskInputs:
                 "this task is mapped over a single reference, and so over its fields. "
                 "Give the producer @refpass.output(chunk_rows=N), or have it return a list."
             )
-        return walk.Walker().rebuild(value, self._plain) if cls in walk.CONTAINERS and _needs_work(value) else value
+        return walk.Walker().rebuild(value, self._plain) if walk.is_container(cls) and _needs_work(value) else value
 
     def _item_of(self, ref: Ref) -> Any:
         """Without the backend, Airflow maps over the envelope as a dict, and every instance gets its only item."""
@@ -111,6 +168,32 @@ class TaskInputs:
         ):
             raise ConfigError("this worker lacks the XCom backend. Set [core] xcom_backend to refpass.XComBackend.")
         return self._resolver.resolve(ref).item(self._context["ti"].map_index)
+
+
+def _with_lines_read(value: Any, wanted: ArgumentSpec) -> Any:
+    """The output of `refpass put`, from one task or from each instance of one. A list of text stays text."""
+    if (
+        isinstance(value, list)
+        and not wanted.is_list_of_scalars
+        and not (wanted.shape is Shape.LIST and wanted.member().is_open)
+    ):
+        refs = [reference.from_line(each) for each in value] if value and reference.from_line(value[0]) else [None]
+        return type(value)(refs) if all(refs) else value
+    accepts_text = any(option.origin is str for option in (wanted, *wanted.alternatives))
+    return value if accepts_text else reference.from_line(value) or value
+
+
+def _holds_results(declared: Any) -> bool:
+    return any(any(map(xcoms.is_plain_arg, level.items)) for level in walk.levels(declared, strict=False))
+
+
+def _references_to_convert(value: Any) -> list[Ref]:
+    """The stored values in an argument. FanIn is no plain list, so a walk does not enter it by itself."""
+    found = []
+    for level in walk.levels(value, strict=False):
+        found += list(filter(is_stored, level.only(dict))) if placeholders.has_refs(level) else []
+        found += [ref for fan_in in level.only(FanIn) for ref in _references_to_convert(list(fan_in))]
+    return found
 
 
 def _outside_input(context: Context) -> str:
@@ -129,14 +212,3 @@ def _needs_work(value: Any) -> bool:
         or any(map(envelopes.is_envelope, level.only(dict)))
         for level in walk.levels(value, strict=False)
     )
-
-
-def resolve_fields(operator: Operator, context: Context) -> None:
-    """Put the data into a classic operator's template fields."""
-    inputs = TaskInputs(context)
-    task = context["dag"].get_task(operator.task_id)
-    for name in operator.template_fields:
-        declared = tasks.argument(task, name)
-        value = getattr(operator, name, None)
-        if (data := inputs.resolve(f"field {name!r}", value, AS_STORED, declared)) is not value:
-            setattr(operator, name, data)

@@ -1,153 +1,239 @@
-"""One call of a decorated function: resolve its arguments, run it, and store its result."""
+"""One call of a decorated function or operator: resolve its arguments, run it, and store its result."""
 
 import asyncio
 import inspect
 from collections.abc import AsyncIterator, Callable, Generator, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 from refpass.airflow import compat
-from refpass.airflow.compat import Context, assets, tasks
+from refpass.airflow.compat import Context, Operator, tasks
 from refpass.airflow.dag import signatures
-from refpass.airflow.dag.signatures import layers
-from refpass.airflow.dag.spec import TaskSpec
+from refpass.airflow.dag.signatures import Function, layers
+from refpass.airflow.dag.spec import Output, TaskSpec, output_of, specs_of
+from refpass.airflow.runtime import generators, serving
 from refpass.airflow.runtime.inputs import TaskInputs
 from refpass.airflow.runtime.output import TaskOutput
-from refpass.errors import ConfigError
+from refpass.errors import ConfigError, about
+from refpass.handoff import results
 from refpass.handoff.annotations import AS_STORED
-from refpass.transfer.batches import put_back
+from refpass.handoff.contracts import Skip
 
-# The wrappers that are running as the task, so that a function that calls itself gets data back.
-_entered: ContextVar[tuple[Any, ...]] = ContextVar("refpass_entered", default=())
+# What is running as the task already, so that a function that calls itself gets data back.
+_entered: ContextVar[tuple[TaskSpec, ...]] = ContextVar("refpass_entered", default=())
+_INPUTS = "_refpass_inputs"
 
 
 class _Call:
+    """`is_own` says that this is the task itself, and not a callback or a helper that it calls."""
+
     def __init__(
-        self, spec: TaskSpec, context: Context, args: Any, kwargs: Any, *, own: bool, streams: bool = True
+        self,
+        spec: TaskSpec,
+        context: Context,
+        args: Any = (),
+        kwargs: Any = None,
+        *,
+        is_own: bool,
+        streams: bool = True,
     ) -> None:
-        self._context, self._output = context, None
-        self._inputs = TaskInputs(context) if spec.inputs else None
-        if self._inputs:
-            args, kwargs = self._inputs.arguments(spec, args, kwargs, own=own, streams=streams)
-        self.args, self.kwargs = args, kwargs
-        if spec.output and own:
-            parameters = inspect.signature(spec.function).parameters.values()
-            named = {p.name: p.default for p in parameters if p.default is not p.empty} | kwargs
-            named |= zip(signatures.positional_names(spec.function, len(args)), args, strict=True)
-            promised = signatures.spec_of(spec.function, "return", spec.local_names)
-            self._output = TaskOutput(spec.output, context, named, promised, all_keys=spec.all_keys)
-        if own:
+        self._spec, self._context, self._is_own = spec, context, is_own
+        self.args, self.kwargs = args, kwargs or {}
+        self._inputs = (
+            (_inputs_of(context) if is_own and not spec.function else TaskInputs(context)) if spec.inputs else None
+        )
+        try:
+            if self._inputs and spec.function:
+                if is_own:
+                    self._inputs.resolve_fields(context["ti"].task, with_arguments=False)
+                self.args, self.kwargs = self._inputs.arguments(spec, args, self.kwargs, own=is_own, streams=streams)
+            self._output = self._task_output(spec.output) if spec.output and is_own else None
+        except BaseException:
+            self._remove_copies()
+            raise
+        if is_own and spec.function:
             context["ti"].task.show_return_value_in_logs = False
 
+    def _task_output(self, output: Output) -> TaskOutput:
+        spec, task = self._spec, self._context["ti"].task
+        if spec.function is None:
+            fields = {name: getattr(task, name, None) for name in task.template_fields}
+            return TaskOutput(output, self._context, fields, AS_STORED, all_keys=spec.all_keys)
+        parameters = inspect.signature(spec.function).parameters.values()
+        named = {p.name: p.default for p in parameters if p.default is not p.empty} | self.kwargs
+        named |= zip(signatures.positional_names(spec.function, len(self.args)), self.args, strict=True)
+        promised = AS_STORED if output.by_enable else signatures.spec_of(spec.function, "return", spec.local_names)
+        return TaskOutput(output, self._context, named, promised, all_keys=spec.all_keys)
+
     @contextmanager
-    def xcoms_served(self, wrapper: Any) -> Iterator[None]:
-        """While the function runs, `xcom_push` stores and `xcom_pull` resolves."""
-        ti = self._context["ti"]
-        push, pull = ti.xcom_push, ti.xcom_pull
-        served: dict[str, Any] = {}
-        if output := self._output:
-            served["xcom_push"] = lambda key, value, *more, **named: push(
-                key, output.pushed(key, value), *more, **named
-            )
-        if inputs := self._inputs:
-            served["xcom_pull"] = lambda *args, **kwargs: inputs.resolve(
-                "an xcom_pull", pull(*args, **kwargs), AS_STORED
-            )
-        served |= {
-            f"a{name}": partial(asyncio.to_thread, call) for name, call in served.items() if hasattr(ti, f"a{name}")
-        }
-        before = {name: vars(ti)[name] for name in served if name in vars(ti)}
-        vars(ti).update(served)
-        token = _entered.set((*_entered.get(), wrapper))
-        try:
+    def running(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            stack.callback(self._end)
+            if self._inputs and self._context is not None:
+                stack.enter_context(serving.pulls_resolved(self._context, self._inputs))
+            if self._output:
+                stack.enter_context(serving.pushes_stored(self._context, self._output))
+            if self._is_own:
+                stack.callback(_entered.reset, _entered.set((*_entered.get(), self._spec)))
             yield
-        finally:
-            _entered.reset(token)
-            for name in served:
-                del vars(ti)[name]
-            vars(ti).update(before)
+
+    def _end(self) -> None:
+        """Some operators only start their work when the function has ended, as `@task.bash` does."""
+        task = self._context["ti"].task if self._is_own and self._spec.function else None
+        works_on = task is not None and not tasks.is_python_operator(type(task)) and not tasks.is_sensor(type(task))
+        if works_on and self._inputs and self._inputs.copies.is_used:
+            tasks.call_at_the_end(task, self._remove_copies)
+        else:
+            self._remove_copies()
+
+    def _remove_copies(self) -> None:
+        if self._inputs:
+            self._inputs.copies.remove()
 
     def finish(self, value: Any) -> Any:
         if self._output is None:
             return value
         if isinstance(value, AsyncIterator):
-            value = _synchronous(value)
-        return self._output.result(_without_metadata(value, self._context) if isinstance(value, Generator) else value)
+            value = generators.synchronous(value)
+        if isinstance(value, Generator):
+            value = generators.without_metadata(value, self._context)
+        return self._output.of_function(value) if self._spec.function else self._output.publish(value)
 
 
-def call(spec: TaskSpec, wrapper: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    context = compat.current_context()
+def _inputs_of(context: Context) -> TaskInputs:
+    """Those of an operator, whose copies must last from `pre_execute` to the end of `execute`."""
+    inputs: TaskInputs = vars(context["ti"].task).pop(_INPUTS, None) or TaskInputs(context)
+    return inputs
+
+
+def _is_entered(spec: TaskSpec) -> bool:
+    return any(each is spec for each in _entered.get())
+
+
+def call(spec: TaskSpec, wrapper: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    function, context = spec.function, compat.current_context()
+    assert function is not None
     task = context["ti"].task if context is not None else None
-    if wrapper in _entered.get() or not any(layer is wrapper for layer in layers(tasks.callable_of(task))):
-        called = _Call(spec, context, args, kwargs, own=False)
-        return spec.function(*called.args, **called.kwargs)
-    if inspect.iscoroutinefunction(inspect.unwrap(spec.function)):
-        awaitable = _call_async(spec, wrapper, context, args, kwargs)
+    if _is_entered(spec) or not _is_function_of(task, wrapper):
+        return _call_helper(spec, function, wrapper, args, kwargs)
+    if inspect.iscoroutinefunction(inspect.unwrap(function)):
+        awaitable = _call_async(spec, function, context, args, kwargs)
         return awaitable if tasks.is_async(task) else asyncio.run(awaitable)
-    called = _Call(spec, context, args, kwargs, own=True)
-    if spec.output is None and inspect.isgeneratorfunction(spec.function):
-        return _generate(spec, wrapper, called)
-    with called.xcoms_served(wrapper):
-        return called.finish(spec.function(*called.args, **called.kwargs))
+    called = _Call(spec, context, args, kwargs, is_own=True)
+    if spec.output is None and inspect.isgeneratorfunction(function):
+        return _generate(function, called)
+    with called.running():
+        return called.finish(function(*called.args, **called.kwargs))
 
 
-def _generate(spec: TaskSpec, wrapper: Any, called: _Call) -> Any:
-    with called.xcoms_served(wrapper):
-        return (yield from spec.function(*called.args, **called.kwargs))
+def _is_function_of(task: Operator, wrapper: Function) -> bool:
+    return any(layer is wrapper for layer in layers(tasks.callable_of(task)))
 
 
-async def _call_async(spec: TaskSpec, wrapper: Any, context: Context, args: Any, kwargs: Any) -> Any:
-    called = await asyncio.to_thread(_Call, spec, context, args, kwargs, own=True)
-    with called.xcoms_served(wrapper):
-        return await asyncio.to_thread(called.finish, await spec.function(*called.args, **called.kwargs))
+def _generate(function: Function, called: _Call) -> Any:
+    with called.running():
+        return (yield from function(*called.args, **called.kwargs))
+
+
+async def _call_async(spec: TaskSpec, function: Function, context: Context, args: Any, kwargs: Any) -> Any:
+    called = await asyncio.to_thread(_Call, spec, context, args, kwargs, is_own=True)
+    with called.running():
+        return await asyncio.to_thread(called.finish, await function(*called.args, **called.kwargs))
+
+
+def _call_helper(spec: TaskSpec, function: Function, wrapper: Function, args: Any, kwargs: Any) -> Any:
+    """A callback, a condition, a function that a task calls, or one in a unit test. It returns data."""
+    running = compat.current_context()
+    is_hidden = running is not None and spec.output is not None and not _is_called_on_purpose(spec, wrapper, running)
+    if is_hidden:
+        _refuse_hidden_output(spec, function, running)
+    called = _Call(spec, _context_among([*args, *kwargs.values()], running), args, kwargs, is_own=False)
+    if inspect.isgeneratorfunction(function) and not is_hidden:
+        return _generate(function, called)
+    with called.running():
+        value = function(*called.args, **called.kwargs)
+    return _checked(value, spec, function) if is_hidden else value
+
+
+def _context_among(arguments: list[Any], running: Context) -> Context:
+    """A callback is given its context, also where no task is running. A macro is given only `ti`."""
+    for argument in arguments:
+        if compat.is_context(argument):
+            return argument
+        if running is None and compat.is_task_instance(argument):
+            return {"ti": argument}
+    return running
+
+
+def _is_called_on_purpose(spec: TaskSpec, wrapper: Function, context: Context) -> bool:
+    """Whether this is the function of some task, whose `output` is meant for that task."""
+    is_ours = spec.is_task or _is_entered(spec) or bool(spec.output and spec.output.by_enable)
+    return is_ours or any(_is_function_of(task, wrapper) for task in context["dag"].tasks)
+
+
+def _refuse_hidden_output(spec: TaskSpec, function: Function, context: Context) -> None:
+    """The function in between may change the result, so only the task's own `output` can store it."""
+    assert spec.output is not None
+    has_only_checks = replace(spec.output, contract=Output().contract) == Output()
+    if not has_only_checks or output_of(context["ti"].task) is None:
+        name = getattr(function, "__name__", "a function")
+        raise ConfigError(
+            f"{name} has @refpass.output, but task {context['ti'].task_id!r} calls it through another function, so "
+            "nothing would be stored. Move `output` to the task's own function, or have that use functools.wraps."
+        )
+
+
+def _checked(value: Any, spec: TaskSpec, function: Function) -> Any:
+    assert spec.output is not None
+    subject = f"function {getattr(function, '__name__', '')!r}"
+    if spec.output.contract == Output().contract:
+        return value
+    with about(subject):
+        if isinstance(value, Iterator):
+            raise ConfigError("its stream cannot be checked here. Move `output` to the task's own function.")
+        try:
+            results.check_only(value, results.Rules(subject, contract=spec.output.contract))
+        except Skip as skip:
+            raise compat.skip(str(skip)) from None
+    return value
 
 
 def call_in_subprocess(spec: TaskSpec, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    called = _Call(spec, compat.current_context(), args, kwargs, own=True, streams=False)
-    return called.finish(run(*called.args, **called.kwargs))
+    called = _Call(spec, compat.current_context(), args, kwargs, is_own=True, streams=False)
+    with called.running():
+        return called.finish(run(*called.args, **called.kwargs))
 
 
-def _without_metadata(generator: Generator[Any, Any, Any], context: Context) -> Any:
-    """The stream of what is not Airflow's Metadata. If there is none, the generator's return value is the result."""
-    returned, saw_metadata = [], False
-
-    def data() -> Iterator[Any]:
-        nonlocal saw_metadata
-        while True:
-            try:
-                item = next(generator)
-            except StopIteration as stop:
-                returned.append(stop.value)
-                return
-            if assets.is_metadata(item):
-                assets.record_metadata(item, context)
-                saw_metadata = True
-            else:
-                yield item
-            del item
-
-    def stream(first: list[Any]) -> Iterator[Any]:
-        yield from put_back(first, items)
-        if returned[0] is not None:
-            raise ConfigError(
-                "it both yields data and returns a value, and only one can be its result. Yield that too."
-            )
-
-    items = data()
-    for item in items:
-        return stream([item])
-    return returned[0] if saw_metadata or returned[0] is not None else iter(())
+def call_operator(spec: TaskSpec, context: Context, run: Callable[[], Any]) -> Any:
+    """`execute` or `resume_execution`. Outside a task, as in a unit test, the operator returns data."""
+    if _is_entered(spec) or not compat.is_context(context) or compat.current_context() is None:
+        return run()
+    called = _Call(spec, context, is_own=True)
+    with called.running():
+        return called.finish(run())
 
 
-def _synchronous(items: AsyncIterator[Any]) -> Generator[Any, None, None]:
-    loop = asyncio.new_event_loop()
+def before_operator(operator: Operator, context: Context, run: Callable[[], Any]) -> None:
+    inputs = TaskInputs(context)
     try:
-        while True:
-            yield loop.run_until_complete(anext(items))
-    except StopAsyncIteration:
-        return
+        inputs.resolve_fields(operator, with_arguments=not any(s.inputs and s.function for s in specs_of(operator)))
+        with serving.pulls_resolved(context, inputs):
+            run()
+    except BaseException:
+        inputs.copies.remove()
+        raise
+    if inputs.copies.is_used:
+        operator.__dict__[_INPUTS] = inputs
+
+
+def after_operator(operator: Operator, context: Context, result: Any, run: Callable[[Any], Any]) -> Any:
+    if not tasks.has_users_post_execute(type(operator)):
+        return run(result)
+    inputs = TaskInputs(context)
+    try:
+        with serving.pulls_resolved(context, inputs):
+            return run(inputs.resolve("the result", result, AS_STORED))
     finally:
-        loop.run_until_complete(loop.shutdown_asyncgens())
-        loop.close()
+        inputs.copies.remove()

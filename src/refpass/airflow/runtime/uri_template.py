@@ -1,6 +1,5 @@
 """A task's URI, rendered over its context."""
 
-import mimetypes
 import re
 from collections.abc import Mapping
 from types import SimpleNamespace
@@ -16,6 +15,13 @@ from refpass.storage import names, uri
 from refpass.storage.uri import Location
 
 _NEED_A_DATE = re.compile(r"\b(ds|ts|logical_date|data_interval_\w+)(_nodash\w*)?\b")
+# Where a suffix comes from a value, only these and those of the formats make the URI a fixed file path.
+_FILE_SUFFIXES = """
+    .7z .arrow .avi .avro .bin .bmp .bz2 .css .csv .db .doc .docx .feather .geojson .gif .gz .h5 .htm .html .ics .jar
+    .joblib .jpeg .jpg .js .log .md .mov .mp3 .mp4 .nc .npy .npz .ods .odt .onnx .orc .pdf .pkl .png .ppt .pptx .pt .py
+    .rtf .safetensors .sh .skops .sql .sqlite .svg .tar .tgz .tif .tiff .tsv .txt .wav .webm .webp .xls .xlsx .xml .xz
+    .yaml .yml .zip .zst
+""".split()  # noqa: SIM905
 
 
 def render(template: str, context: Context, arguments: Mapping[str, Any]) -> tuple[Location, str]:
@@ -26,11 +32,7 @@ def render(template: str, context: Context, arguments: Mapping[str, Any]) -> tup
         raise ConfigError(f"the URI {_shown(template)} became {_shown(text)}, which climbs with '..'. Fix that value.")
     location, suffix = uri.parse(text), uri.suffix(text)
     # The dot in a DAG id or a host name starts no suffix.
-    if (
-        not template.lower().endswith(suffix)
-        and suffix not in formats.by_suffix()
-        and not mimetypes.guess_type(text)[0]
-    ):
+    if not template.rstrip().lower().endswith(suffix) and suffix not in (*formats.by_suffix(), *_FILE_SUFFIXES):
         suffix = ""
     if suffix and context["ti"].map_index >= 0 and not re.search(r"\{[{%][^}]*\b(map_index|args)\b", template):
         raise ConfigError(

@@ -43,6 +43,9 @@ class Parquet(Format):
         for rows in reading.fetch(source, kinds.named(stored_type), selection, batched=True):
             yield self.assemble([rows], stored_type)
 
+    def read_foreign(self, path: str) -> Iterator[Any]:
+        return reading.foreign(path)
+
     def head(self, source: Source, stored_type: str, rows: int) -> Head:
         return reading.head(source, rows)
 

@@ -1,5 +1,6 @@
 """Reading Parquet: whole, or only the columns and row groups that a selection needs."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import accumulate
@@ -109,6 +110,19 @@ def _bounds(file: pq.ParquetFile, name: str, leaves: list[int]) -> tuple[pa.Arra
 def decode(pieces: list[EncodedRows], kind: Kind) -> Any:
     with _readable():
         return decode_rows(pieces, kind)
+
+
+def foreign(path: str) -> Iterator[pa.Table]:
+    try:
+        with pq.ParquetFile(path) as file:
+            for number in range(file.num_row_groups):
+                yield file.read_row_group(number)
+            if not file.num_row_groups:
+                yield file.schema_arrow.empty_table()
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
+        raise CorruptData(
+            f"{os.path.basename(path)} is not valid Parquet ({brief(str(error))}). Fix the file."
+        ) from None
 
 
 def head(source: Source, rows: int) -> Head:

@@ -32,8 +32,8 @@ _SIMPLE = {
 _MAX_NESTING = 8
 
 
-def encode(cells: list[Any]) -> tuple[pa.Array, ColumnSpec]:
-    """The array, and what `decode` needs to know about it."""
+def encode(cells: list[Any], *, convert_to_plain: bool = False) -> tuple[pa.Array, ColumnSpec]:
+    """The array, and what `decode` needs to know about it. No annotation can bring back an enum in a table's cell."""
     present, types, spec = _without_missing(cells)
     if types == {UUID}:
         return pa.array([cell and str(cell) for cell in present], pa.string()), spec | {"cells": "uuid", "coded": True}
@@ -44,10 +44,13 @@ def encode(cells: list[Any]) -> tuple[pa.Array, ColumnSpec]:
     texts = []
     for row, cell in enumerate(cells):
         try:
-            texts.append(None if cell is None else tagged_json.dumps(cell))
+            texts.append(None if cell is None else tagged_json.dumps(cell, convert_to_plain=convert_to_plain))
         except LossyValue as error:
             raise LossyValue(f"in row {row}, {error}") from None
-    return pa.array(texts, pa.string()), {"cells": "json", "coded": True}
+    version = tagged_json.version_of(b"".join(filter(None, texts)))
+    return pa.array(texts, pa.string()), {"cells": "json", "coded": True} | (
+        {"version": version} if version > 1 else {}
+    )
 
 
 def decode(column: pa.ChunkedArray, spec: ColumnSpec) -> list[Any]:

@@ -38,7 +38,6 @@ class EncodedTable:
     columns: dict[str, pa.Array | Array] = field(default_factory=dict)
     metadata: dict[bytes, bytes] = field(default_factory=dict)
     plain: bool = False  # for outside readers: the file gets no layout
-    version: int = 1  # the oldest format version that can read it exactly
 
     def __post_init__(self) -> None:
         self.layout["fields"] = {}
@@ -56,6 +55,12 @@ class EncodedTable:
     def _metadata(self) -> dict[bytes, bytes]:
         with about("the labels or attrs"):
             return {} if self.plain else self.metadata | {_KEY: tagged_json.dumps(self.layout, convert_models=False)}
+
+    @property
+    def version(self) -> int:
+        """The oldest format version that reads it exactly. Any part of the layout may ask for 2."""
+        text = self._metadata.get(_KEY, b"")
+        return 2 if b'"version":2' in text or b'"level_order":' in text else tagged_json.version_of(text)
 
     def stored_layout(self) -> Layout:
         """The layout as a reader gets it, which shares nothing with the value."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from refpass.errors import LossyValue, about, brief
+from refpass.errors import LossyValue, NotATable, about, brief
 from refpass.values import models, tagged_json
 from refpass.values.columns import cells
 from refpass.values.columns.encoded import unique_names
@@ -26,12 +26,12 @@ def to_columns(records: list[Any], labels: Sequence[Hashable] = (), *, exact: bo
 def as_dicts(records: list[Any], *, exact: bool = True) -> list[Record]:
     """The records, with each model as a dict."""
     if type(records) is not list:
-        raise LossyValue(f"a {type_name(type(records))} is not a table. Use a list of dicts, or keep it as JSON.")
+        raise NotATable(f"a {type_name(type(records))} is not a table. Use a list of dicts, or keep it as JSON.")
     if set(map(type, records)) <= {dict}:
         return records
     for row, record in enumerate(records):
         if not models.is_record(record):
-            raise LossyValue(
+            raise NotATable(
                 f"at [{row}], a {type_name(type(record))} is not a record, so the list is not a table. "
                 "Use a dict for each row, or keep it as JSON and take it as a list."
             )

@@ -27,7 +27,7 @@ class Records(Kind):
         *names, keys_column = unique_names([*columns, "__keys__"])
         for name, (label, column) in zip(names, columns.items(), strict=True):
             with about(f"column {brief(label)}"):
-                encoded.add(name, label, *cells.encode(column))
+                encoded.add(name, label, *cells.encode(column, convert_to_plain=True))
         key_orders = {keys: number for number, keys in enumerate(dict.fromkeys(map(tuple, rows)))}
         if len(key_orders) > 1:  # remember which keys each record has, and in what order
             numbers = pa.array([key_orders[tuple(row)] for row in rows], pa.int32())

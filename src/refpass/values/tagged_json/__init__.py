@@ -9,8 +9,8 @@ from typing import Any
 
 import msgspec
 
-from refpass.errors import CorruptData, LossyValue, brief
-from refpass.values import models, walk
+from refpass.errors import CorruptData, LossyValue, RefpassError, brief
+from refpass.values import buffers, everyday, models, plain_json, registry, walk
 from refpass.values.tagged_json import codecs
 from refpass.values.type_names import type_name
 
@@ -22,9 +22,9 @@ _HUGE = 10**4000
 class Encoder:
     """Turns values into JSON data. Afterwards, `has_tags` says whether a reader must decode it."""
 
-    def __init__(self, *, convert_models: bool = True) -> None:
+    def __init__(self, *, convert_models: bool = True, convert_to_plain: bool = True) -> None:
         self.has_tags = False
-        self._convert_models = convert_models
+        self._convert_models, self._convert_to_plain = convert_models, convert_models and convert_to_plain
         self._conversions = 0
         self._walker = walk.Walker()
         self._model: object = None  # the innermost model that is being encoded
@@ -41,7 +41,12 @@ class Encoder:
             return value
         if cls is list or (cls is dict and TAG not in value and all(type(k) is str and _is_text(k) for k in value)):
             return self._walker.rebuild(value, self.encode)
-        if tag := codecs.tag_of(cls):
+        tag = codecs.tag_of(cls)
+        # A registration wins over the general rules, but not over the tags that are for one class.
+        if (not tag or walk.is_named_tuple(cls)) and (registration := registry.find(cls)):
+            self.has_tags = True
+            return {TAG: codecs.NEW + "registered", "value": self._encode_dumped(value, registration)}
+        if tag and codecs.has_codec(value):
             self.has_tags = True
             parts = codecs.CODECS[tag].split(value)
             if type(parts) is list:
@@ -50,9 +55,17 @@ class Encoder:
         self._conversions += 1
         if self._convert_models and models.is_model(cls):
             return self._encode_model(value)
+        if self._convert_to_plain and (plain := everyday.as_plain(value)) is not everyday.NOT_PLAIN:
+            return self._walker.visit(value, [(cls.__name__, plain)], self.encode)[0]
         if self._model is not None:
             return self.encode(models.simplify(value, self._model))
         raise LossyValue(f"a {type_name(cls)} cannot be stored exactly. {_remedy(value)}")
+
+    def _encode_dumped(self, value: object, registration: registry.Registration) -> list[Any]:
+        outer, self._model = self._model, None
+        encoded = self._walker.visit(value, enumerate(registry.dump(value, registration)), self.encode)
+        self._model = outer
+        return encoded
 
     def _encode_model(self, model: object) -> dict[str, Any]:
         fields, conversions_before = models.fields(model), self._conversions
@@ -70,11 +83,16 @@ def _is_text(value: str) -> bool:
 
 
 def _remedy(value: object) -> str:
-    if hasattr(value, "_asdict"):
-        return "Convert it with ._asdict() or tuple(), or use a dataclass."
-    if hasattr(type(value), "__members__"):
-        return "Use its .value, or put it in a dataclass."
-    return "Convert it to a dict, list, string, number or bytes, or pass exact=False."
+    if everyday.as_plain(value) is not everyday.NOT_PLAIN:
+        return "In a table's cells and labels, convert it to its plain type or value yourself."
+    if buffers.is_path(value) or hasattr(value, "shape"):
+        return "Convert it to text or a list here, or return it in a dict, a list or a tuple."
+    remedy = "Teach refpass its class with refpass.register, or convert it to a dict, a list, text or bytes"
+    try:
+        plain_json.encode(value)
+    except LossyValue:
+        return f"{remedy}."
+    return f"{remedy}. To store it as plain JSON, pass exact=False."
 
 
 def serialize(value: Any, dump: Callable[[Any], bytes], *, convert_models: bool = True) -> tuple[bytes, bool]:
@@ -92,6 +110,8 @@ def decode(data: Any) -> Any:
     """The value that JSON data stands for. Tags come from a closed list, so data chooses no code to run."""
     try:
         return _decode(data)
+    except (RefpassError, MemoryError):
+        raise
     except ImportError as error:
         raise LossyValue(f"the value needs {error.name} on this machine: pip install {error.name}") from None
     except Exception as error:  # each codec fails in its own way
@@ -111,8 +131,13 @@ def _decode(data: Any) -> Any:
     return {key: _decode(item) if type(item) in (list, dict) else item for key, item in data.items()}
 
 
-def dumps(value: Any, *, convert_models: bool = True) -> bytes:
-    return msgspec.json.encode(Encoder(convert_models=convert_models).encode(value))
+def version_of(text: bytes) -> int:
+    """The oldest format version that has every tag in this JSON."""
+    return 2 if f'"{TAG}":"{codecs.NEW}'.encode() in text else 1
+
+
+def dumps(value: Any, *, convert_models: bool = True, convert_to_plain: bool = True) -> bytes:
+    return msgspec.json.encode(Encoder(convert_models=convert_models, convert_to_plain=convert_to_plain).encode(value))
 
 
 def loads(text: bytes | str) -> Any:

@@ -5,17 +5,25 @@ NumPy, pandas and pendulum are imported only for a value that needs them.
 
 import datetime as dt
 from base64 import b64decode, b64encode
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from decimal import Decimal
+from fractions import Fraction
 from functools import lru_cache
 from importlib import import_module
+from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 from uuid import UUID
 
 from refpass.errors import LossyValue, brief
-from refpass.values import zones
+from refpass.values import everyday, registry, walk, zones
 from refpass.values.type_names import type_name
+
+# Tags that begin with this are new in format version 2.
+NEW = "2:"
+_FACTORIES = {
+    cls.__name__: cls for cls in (list, dict, set, frozenset, tuple, int, float, str, bool, bytes, Counter, deque)
+}
 
 
 class Codec(NamedTuple):
@@ -26,8 +34,10 @@ class Codec(NamedTuple):
 @lru_cache(maxsize=256)
 def tag_of(cls: type) -> str | None:
     name = type_name(cls)
-    if name in CODECS:
-        return name
+    if name in CODECS or NEW + name in CODECS:
+        return name if name in CODECS else NEW + name
+    if walk.is_named_tuple(cls):
+        return NEW + "namedtuple"
     # All NumPy scalars share one tag, as do pandas' offsets, its indexes and its arrays.
     library = name.partition(".")[0]
     return next((base for base in map(type_name, cls.__mro__) if _FAMILIES.get(base) == library), None)
@@ -47,7 +57,7 @@ def _build_bytes(text: str) -> bytes:
 
 def _split_clock(value: Any) -> Any:
     """A datetime or a time: ISO text, with the zone and the fold where the text cannot say them."""
-    zone = zones.describe(value.tzinfo)
+    zone = zones.describe(value.tzinfo, at=value)
     if not isinstance(zone, str) and not value.fold:
         return value.isoformat()
     parts = [value.isoformat(), zone, value.fold]
@@ -171,7 +181,25 @@ def _split_pairs(value: Any) -> list[Any]:
 
 
 def _build_pairs(flat: list[Any]) -> dict[Any, Any]:
-    return dict(zip(flat[::2], flat[1::2], strict=True))
+    pairs = dict(zip(flat[::2], flat[1::2], strict=True))
+    if 2 * len(pairs) < len(flat):
+        raise LossyValue("two keys of a dict became one, such as an enum and its own value. Keep one of them.")
+    return pairs
+
+
+def _split_named_tuple(value: Any) -> list[Any]:
+    if getattr(value, "__dict__", None):
+        raise LossyValue(f"a {type(value).__name__} has attributes beside its fields. Make them fields too.")
+    return [type(value).__name__, " ".join(value._fields), *value]
+
+
+def _split_defaultdict(value: Any) -> list[Any]:
+    return [value.default_factory and value.default_factory.__name__, *_split_pairs(value)]
+
+
+def has_codec(value: Any) -> bool:
+    """Only a defaultdict's own contents decide this: a function as its factory cannot be stored."""
+    return type(value) is not defaultdict or value.default_factory in (None, *_FACTORIES.values())
 
 
 _FAMILIES = {
@@ -214,4 +242,13 @@ CODECS: dict[str, Codec] = {
     "pandas.BaseOffset": Codec(_split_offset, _build_offset),
     "pandas.Index": Codec(_split_column, _build_column),
     "pandas.ExtensionArray": Codec(_split_column, _build_column),
+    NEW + "namedtuple": Codec(_split_named_tuple, lambda p: everyday.named_tuple(p[0], tuple(p[1].split()))(*p[2:])),
+    NEW + "collections.defaultdict": Codec(
+        _split_defaultdict, lambda parts: defaultdict(parts[0] and _FACTORIES[parts[0]], _build_pairs(parts[1:]))
+    ),
+    NEW + "collections.deque": Codec(lambda v: [v.maxlen, *v], lambda parts: deque(parts[1:], parts[0])),
+    NEW + "range": Codec(lambda v: [v.start, v.stop, v.step], lambda parts: range(*parts)),
+    NEW + "fractions.Fraction": Codec(lambda v: [v.numerator, v.denominator], lambda parts: Fraction(*parts)),
+    NEW + "pathlib.PurePosixPath": Codec(str, PurePosixPath),
+    NEW + "registered": Codec(list, lambda parts: registry.load(registry.Dumped(*parts))),
 }

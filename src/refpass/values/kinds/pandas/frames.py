@@ -15,6 +15,8 @@ from refpass.values.kinds.pandas import axes, columns
 Data: TypeAlias = "pd.DataFrame | pd.Series"
 # pandas warns about a frame of more blocks than this.
 _MAX_BLOCKS = 100
+# A key of `attrs` whose entries also go into the footer of the file, for outside readers.
+FILE_METADATA = "refpass.parquet"
 
 
 def encode(value: Data) -> EncodedTable:
@@ -35,8 +37,6 @@ def encode(value: Data) -> EncodedTable:
             layout["labels"] = axes.describe(value.columns)
             layout["labels"]["dtypes"] = [dtypes.describe(level.dtype) for level in axes.levels(value.columns)]
     encoded = EncodedTable(len(value), layout)
-    if any("level_order" in layout.get(axis, ()) for axis in ("index", "labels")):
-        encoded.version = 2  # version 1 would sort the levels
     for name, label, column in zip(names, labels, series, strict=False):
         with about(f"column {brief(label)}"):
             encoded.add(name, label, *columns.encode(column))
@@ -44,6 +44,7 @@ def encode(value: Data) -> EncodedTable:
         with about("the index"):
             data, spec = columns.encode(level)
             encoded.add(name, level.name, data, spec | {"hidden": True})
+    encoded.metadata |= {key.encode(): text.encode() for key, text in value.attrs.get(FILE_METADATA, {}).items()}
     encoded.metadata[b"pandas"] = _for_read_parquet(encoded, [each.dtype for each in [*series, *levels]])
     return encoded
 

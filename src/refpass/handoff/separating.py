@@ -1,0 +1,144 @@
+"""What gets a file of its own beside a result's tables: paths, buffers, queries and registered values."""
+
+import io
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from refpass.handoff import xcom
+from refpass.values import buffers, everyday, kinds, models, plain_rows, registry, tables, walk
+from refpass.values.tagged_json import codecs
+from refpass.values.type_names import type_name
+
+# A registered value that dumps to less than this stays inside the JSON of the value around it.
+_INLINE_DUMP_BYTES = 64 * 2**10
+_STREAM_PIECE_BYTES = 16 * 2**20
+_ARROW_SOURCES = {"pyarrow.RecordBatchReader", "pyarrow.Dataset", "pyarrow.Scanner"} | {
+    f"{module}.DuckDBPyRelation" for module in ("duckdb", "_duckdb")
+}
+
+
+class Separate:
+    """A path, a file object, a stream, or any other value. It is no dataclass, which would pass for a user's model."""
+
+    def __init__(self, value: Any, fields: Mapping[str, object] | None = None) -> None:
+        self.value = value
+        self.fields = fields or {}  # what its reference needs to give the original back
+
+
+def prepare(value: Any, *, exact: bool) -> Any:
+    """The value with a Separate for each such part. A value without any is given back as it is."""
+    value = plain_rows.convert(value)
+    if not _may_have_parts(value):
+        return value
+    prepared = _Preparer(exact).visit(value, is_root=True)
+    is_stream = isinstance(prepared, Separate) and _is_arrow_source(type(value))
+    return prepared.value if is_stream else prepared
+
+
+def prepare_root(value: Any, *, exact: bool) -> Any:
+    """The same, but a container is not searched. That is quick, and an exact write refuses whatever it misses."""
+    value = value if isinstance(value, Separate) else plain_rows.convert(value)
+    return value if walk.is_container(type(value)) or isinstance(value, Separate) else prepare(value, exact=exact)
+
+
+def _is_arrow_source(cls: type) -> bool:
+    return not _ARROW_SOURCES.isdisjoint(map(type_name, cls.__mro__))
+
+
+def _registration(cls: Any) -> registry.Registration | None:
+    """What refpass stores by itself needs none, which spares most tasks the search for entry points."""
+    is_own = (codecs.tag_of(cls) and not walk.is_named_tuple(cls)) or kinds.is_table_name(type_name(cls))
+    return None if is_own else registry.find(cls)
+
+
+def is_part(cls: type) -> bool:
+    return buffers.is_path_class(cls) or buffers.is_file_class(cls) or _is_arrow_source(cls) or bool(_registration(cls))
+
+
+def _opener(cls: type) -> Callable[[Any], Iterable[Any]] | None:
+    if models.is_model(cls):
+        return models.field_values
+    return dict.values if issubclass(cls, dict) else iter if issubclass(cls, list) else None
+
+
+def _may_have_parts(value: Any) -> bool:
+    has_opened = False
+    for level in walk.levels(value, strict=False, opener=_opener):
+        types = level.types - walk.JSON_TYPES
+        if any(map(is_part, types)) or (has_opened and any(map(kinds.table_name, types))):
+            return True
+        has_opened = has_opened or any(_opener(cls) and not walk.is_container(cls) for cls in types)
+    return False
+
+
+def holds_separate(value: Any, *, or_arrays: bool) -> bool:
+    """Whether the value is or holds a table or a Separate."""
+    for level in walk.levels(value, strict=False):
+        names = [name for cls in level.types if (name := kinds.table_name(cls))]
+        if Separate in level.types or (names and (or_arrays or not all(map(tables.is_array_type, names)))):
+            return True
+    return False
+
+
+class _Preparer:
+    def __init__(self, exact: bool) -> None:
+        self._exact, self._walker = exact, walk.Walker()
+        self._paths_are_names = not exact
+
+    def visit(self, item: Any, *, is_root: bool = False) -> Any:
+        cls = type(item)
+        if cls in walk.JSON_SCALARS:
+            return item
+        if registration := _registration(cls):
+            return self._dumped(item, registration, is_root=is_root)
+        if buffers.is_path_class(cls):
+            return item if self._paths_are_names else Separate(item)
+        if isinstance(item, io.BytesIO | io.StringIO):
+            return Separate(*buffers.split_buffer(item))
+        if _is_arrow_source(cls):
+            return Separate(_arrow_tables(item))
+        if buffers.is_file_class(cls):
+            return Separate(item)
+        if walk.is_container(cls) and codecs.has_codec(item):
+            return self._walker.rebuild(item, self.visit)
+        return self._opened(item, is_root=is_root) if _opener(cls) else item
+
+    def _opened(self, item: Any, *, is_root: bool) -> Any:
+        """A model or a subclass of dict becomes a plain container, but only if something in it needs a file."""
+        plain = models.fields(item) if models.is_model(type(item)) else everyday.as_plain(item)
+        if plain is everyday.NOT_PLAIN:
+            return item
+        outer, self._paths_are_names = self._paths_are_names, self._paths_are_names or models.is_pydantic(item)
+        members = self._walker.visit(item, walk.items(plain), self.visit)
+        self._paths_are_names = outer
+        if not holds_separate(members, or_arrays=is_root):
+            return item
+        if models.is_pydantic(item):  # its own validation builds the other fields again
+            members = [str(member) if buffers.is_path(member) else member for member in members]
+        return walk.with_members(plain, members)
+
+    def _dumped(self, item: Any, registration: registry.Registration, *, is_root: bool) -> Any:
+        name, class_name, data = registry.dump(item, registration)
+        outer, self._paths_are_names = self._paths_are_names, False
+        (data,) = self._walker.visit(item, [(name, plain_rows.convert(data))], self.visit)
+        self._paths_are_names = outer
+        needs_file = holds_separate(data, or_arrays=is_root) or xcom.surely_exceeds(data, _INLINE_DUMP_BYTES)
+        if needs_file or (is_root and isinstance(data, bytes)):
+            return Separate(data, {"registered": name, "class_name": class_name})
+        return item
+
+
+def _arrow_tables(source: Any) -> Iterator[Any]:
+    """Its batches, gathered into tables of a useful size. Without any, one empty table keeps the schema."""
+    import pyarrow as pa
+
+    scanner = source.scanner() if hasattr(source, "scanner") else source
+    reader = scanner.to_reader() if hasattr(scanner, "to_reader") else pa.RecordBatchReader.from_stream(scanner)
+    gathered, size, has_yielded = [], 0, False
+    for batch in reader:
+        gathered.append(batch)
+        if (size := size + batch.nbytes) >= _STREAM_PIECE_BYTES:
+            yield pa.Table.from_batches(gathered, reader.schema)
+            gathered, size, has_yielded = [], 0, True
+    if gathered or not has_yielded:
+        yield pa.Table.from_batches(gathered, reader.schema)

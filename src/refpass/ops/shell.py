@@ -1,0 +1,57 @@
+"""`get` and `put`, for Bash, pods and other languages."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from refpass import reference
+from refpass.errors import ConfigError
+from refpass.handoff import from_files, results, separating
+from refpass.handoff.resolver import Resolver
+from refpass.reference import Ref
+from refpass.storage import names
+from refpass.storage import uri as uris
+from refpass.storage.opening import Opener
+from refpass.storage.uri import Location
+from refpass.transfer.copies import Copies
+from refpass.transfer.destination import Destination, WriteOptions
+
+
+class _OneLocation(Copies):
+    def __init__(self, target: Path) -> None:
+        super().__init__()
+        self._target = target
+
+    def location(self, name: str) -> Path:
+        return self._target
+
+
+def get(text: str, output: str | None, resolver: Resolver) -> dict[str, Any]:
+    """`output` is the copy's own path, or an existing folder to put it in. A file there is replaced."""
+    ref = reference.from_line(text) or reference.from_line(" ".join(text.splitlines()))
+    if ref is None:
+        raise ConfigError(
+            "give one reference as JSON, in quotes. In a template, write {{ ti.xcom_pull(...) | tojson }}."
+        )
+    if ref.get("nested"):
+        raise ConfigError("this reference is that of a container. Give the reference of one of its members.")
+    stored, target = resolver.resolve(ref), Path(output or ".").expanduser()
+    is_inside = target.is_dir() or (output or "").endswith("/")
+    path = from_files.copy(stored, Copies(target) if is_inside else _OneLocation(target.absolute()))
+    return {"path": str(path), "bytes": ref["size"]}
+
+
+def put(path: str, location: Location, suffix: str, opener: Opener) -> Ref:
+    stem = location.uri if suffix else uris.join(location.uri, _stem())
+    destination = Destination(opener(location), stem, suffix, os.environ.get("AIRFLOW_CTX_TASK_ID"))
+    with destination.undone_on_error():
+        return results.store_as_one(separating.Separate(Path(path).expanduser()), destination, WriteOptions())
+
+
+def _stem() -> str:
+    """Inside a Bash task, Airflow's variables name the run, so that `cleanup` finds the file."""
+    ids = [os.environ.get(f"AIRFLOW_CTX_{name}") for name in ("DAG_ID", "DAG_RUN_ID", "TASK_ID")]
+    if not all(ids):
+        return names.saved_stem()
+    try_number = os.environ.get("AIRFLOW_CTX_TRY_NUMBER", "")
+    return names.task_stem(names.owner(*map(str, ids)), "put", -1, int(try_number) if try_number.isdecimal() else 0)

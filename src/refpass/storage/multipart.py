@@ -1,0 +1,88 @@
+"""An upload to S3 that starts while the bytes are still being made, and needs no temporary file."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from refpass.errors import RefpassError
+from refpass.formats.checksums import Buffer
+from refpass.storage import threads
+
+# Makes one request of the S3 API for the object, by the name of its method.
+Request = Callable[..., Any]
+
+_CHUNK = 8 * 2**20
+_CHUNKS_AT_ONCE = 8
+# A part of a table, which is about 16 MiB, is faster as one request.
+_ONE_REQUEST = 20 * 2**20
+
+
+class _Upload:
+    def __init__(self, request: Request, pool: threads.Pool) -> None:
+        self._request, self._pool = request, pool
+        self._held: deque[memoryview] = deque()
+        self._held_bytes = 0
+        self._sending: deque[Future[dict[str, Any]]] = deque()
+        self._sent: list[dict[str, Any]] = []
+        self.upload_id: str | None = None
+
+    def write(self, data: Buffer) -> None:
+        self._held.append(memoryview(bytes(data)))
+        self._held_bytes += len(self._held[-1])
+        if self.upload_id is None and self._held_bytes > _ONE_REQUEST:
+            self.upload_id = self._request("create_multipart_upload")["UploadId"]
+        while self.upload_id and self._held_bytes >= (size := self._chunk_size()):
+            self._send(size)
+
+    def _chunk_size(self) -> int:
+        """S3 takes at most 10,000 chunks, so those of a huge file grow."""
+        count = len(self._sent) + len(self._sending)
+        return _CHUNK if count < 5000 else 8 * _CHUNK if count < 8000 else 64 * _CHUNK
+
+    def _take(self, size: int) -> bytes:
+        pieces = []
+        self._held_bytes -= size
+        while size:
+            piece = self._held.popleft()
+            if len(piece) > size:
+                self._held.appendleft(piece[size:])
+            pieces.append(piece[:size])
+            size -= len(pieces[-1])
+        return b"".join(pieces)
+
+    def _send(self, size: int) -> None:
+        while self._sending and (len(self._sending) + 1) * size > _CHUNKS_AT_ONCE * _CHUNK:
+            self._sent.append(self._sending.popleft().result())
+        number = len(self._sent) + len(self._sending) + 1
+        self._sending.append(self._pool.submit(self._send_chunk, number, self._take(size)))
+
+    def _send_chunk(self, number: int, chunk: bytes) -> dict[str, Any]:
+        answer = self._request("upload_part", UploadId=self.upload_id, PartNumber=number, Body=chunk)
+        return {"PartNumber": number, "ETag": answer["ETag"]}
+
+    def finish(self) -> None:
+        if self.upload_id is None:
+            self._request("put_object", Body=self._take(self._held_bytes))
+            return
+        if self._held_bytes:
+            self._send(self._held_bytes)
+        chunks = self._sent + [each.result() for each in self._sending]
+        self._request("complete_multipart_upload", UploadId=self.upload_id, MultipartUpload={"Parts": chunks})
+
+
+@contextmanager
+def writer(request: Request) -> Iterator[Callable[[Buffer], None]]:
+    """The object appears only with the last request."""
+    upload = None
+    try:
+        with threads.Pool(_CHUNKS_AT_ONCE) as pool:
+            upload = _Upload(request, pool)
+            yield upload.write
+            upload.finish()
+    except Exception as error:
+        if upload and upload.upload_id and not isinstance(error.__cause__, TimeoutError):
+            with suppress(RefpassError):  # the bucket's lifecycle rule removes what this leaves
+                request("abort_multipart_upload", UploadId=upload.upload_id)
+        raise

@@ -1,0 +1,106 @@
+"""Files and folders between tasks."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import refpass
+from tests.rig import airflow
+from tests.rig.airflow import Asset, BaseOperator, task
+
+pytestmark = pytest.mark.usefixtures("base")
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    (copies := tmp_path / "copies").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(copies))
+    (root := tmp_path / "exports").mkdir()
+    for name in "ab":
+        (root / f"{name}.csv").write_text(name)
+    yield root
+    assert not list(copies.glob("refpass-*")), "a consumer's copy was left behind"
+    assert sorted(path.read_text() for path in root.iterdir()) == ["a", "b"]
+
+
+class Reading(BaseOperator):
+    template_fields = ("file",)
+
+    def __init__(self, file, **options):
+        super().__init__(**options)
+        self.file = file
+
+    def execute(self, context):
+        return self.file.read_text()
+
+
+def names_in(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+def test_files_are_mapped_over_gathered_and_cleaned_up(folder, base, cli):
+    with airflow.dag() as dag:
+
+        @refpass.task
+        def shout(file: Path) -> Path:
+            file.write_text(file.read_text().upper())  # the copy is its own
+            return file
+
+        @refpass.task
+        def gather(files: list[Path]) -> str:
+            assert "shout" in cli("ls", dag.dag_id)
+            return "".join(file.name + file.read_text() for file in files)
+
+        named = refpass.task(task_id="named", multiple_outputs=True)(lambda: {"all": folder, "one": folder / "a.csv"})()
+        gather(shout.expand(file=refpass.task(task_id="files")(lambda: sorted(folder.glob("*.csv")))()))
+        refpass.inputs(task.external_python(python=sys.executable, expect_airflow=False)(names_in))(named["all"])
+        refpass.inputs(task.bash(task_id="bash")(lambda file: f"cat {file}"))(named["one"])
+        refpass.inputs(Reading)(task_id="operator", file=named["one"])
+        refpass.cleanup()
+    run = airflow.run(dag).assert_green()
+    assert [run.xcom(name) for name in ("gather", "names_in", "bash", "operator")] == [
+        "a.csvAb.csvB",
+        ["a.csv", "b.csv"],
+        "a",
+        "a",
+    ]
+    assert list((base / dag.dag_id).iterdir()) == []
+
+
+def test_a_failure_removes_the_copy_and_a_plain_reader_fails_the_producer(folder):
+    with airflow.dag() as dag:
+        refpass.task(task_id="fails")(lambda copy: 1 / 0)(refpass.task(task_id="served")(lambda: folder)())
+        task(task_id="plain")(lambda name: name)(refpass.task(task_id="refused")(lambda: folder)())
+        made = refpass.task(task_id="pointed")(lambda: folder / "a.csv")()
+        task(task_id="pointer")(lambda path: Path(path).read_text())(made["path"])
+    run = airflow.run(dag)
+    assert run.error("fails").startswith("ZeroDivisionError") and "Add @refpass.inputs" in run.error("refused")
+    assert run.xcom("pointer") == "a"
+
+
+def test_a_folder_passes_through_an_asset(folder):
+    def take(copy: Path):
+        return names_in(copy)
+
+    asset = Asset("test://exports")
+    with airflow.dag() as producer:
+        refpass.task(task_id="publish", outlets=[asset])(lambda: folder)()
+        refpass.cleanup()
+    with airflow.dag() as consumer:
+        refpass.task(take)(asset)
+    airflow.run(producer).assert_green()
+    assert airflow.run(consumer).assert_green().xcom("take") == ["a.csv", "b.csv"]
+
+
+def test_the_line_that_put_prints_is_data_only_for_an_argument_that_is_annotated_so(folder, cli, tmp_path):
+    def take(table: pd.DataFrame, text):
+        return [table.n.tolist(), type(text).__name__]
+
+    (tmp_path / "rows.jsonl").write_text('{"n": 1}\n')
+    line = cli("put", tmp_path / "rows.jsonl")
+    with airflow.dag() as dag:
+        refpass.task(take)(*[task(task_id="pod")(lambda: line)()] * 2)
+    assert airflow.run(dag).assert_green().xcom("take") == [[1], "str"]
