@@ -40,6 +40,7 @@ def test_a_renamed_internal_fails_the_decorator_and_the_doctor(monkeypatch, cli,
     decorated = airflow.task(lambda: [1])
     monkeypatch.delattr(internals.find("_TaskDecorator"), "_infer_multiple_outputs")
     internals.find.cache_clear()
+    internals.is_subclass.cache_clear()
     with pytest.raises(refpass.ConfigError, match=r"_infer_multiple_outputs.*Upgrade refpass"):
         refpass.output(decorated)
     assert cli("doctor", "--json", code=1)["failures"] == ["airflow"]

@@ -123,3 +123,17 @@ def test_a_consumer_on_another_disk_is_told_that_the_folder_is_not_shared(base, 
         frame >> moved >> refpass.task(task_id="consume")(lambda frame: None)(frame)
     error = airflow.run(dag).error("consume")
     assert error.startswith("MissingData: argument 'frame' of task 'consume'") and "is not shared" in error
+
+
+def test_a_full_disk_on_the_consumer_leaves_no_copy(tmp_path):
+    (source := tmp_path / "model").mkdir()
+    (source / "weights").write_bytes(bytes(3_000_000))
+    ref, limits = refpass.save(source, tmp_path / "store"), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, limits[1]))
+    try:
+        with pytest.raises(refpass.StorageError, match="Free some space"):
+            refpass.load(ref, to=tmp_path / "out")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert list((tmp_path / "out").iterdir()) == []
+    assert (refpass.load(ref, to=tmp_path / "out") / "weights").stat().st_size == 3_000_000

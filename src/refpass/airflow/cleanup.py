@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from refpass.airflow import compat
 from refpass.airflow.compat import runs, tasks
-from refpass.airflow.dag.signatures import layers
+from refpass.airflow.dag.spec import layers
 from refpass.errors import ConfigError
 
 if TYPE_CHECKING:

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 from refpass.airflow import compat
 from refpass.airflow.compat import assets, tasks
 from refpass.airflow.dag import operators, wrappers
-from refpass.airflow.dag.signatures import Function
-from refpass.airflow.dag.spec import Output
+from refpass.airflow.dag.spec import Function, Output
 from refpass.errors import ConfigError, brief
 from refpass.handoff.contracts import Contract
 

@@ -9,8 +9,7 @@ from typing import Any
 from refpass.airflow import compat
 from refpass.airflow.compat import Dag, Operator, tasks
 from refpass.airflow.dag import operators, wrappers
-from refpass.airflow.dag.signatures import Function
-from refpass.airflow.dag.spec import ATTRIBUTE, SKIPPED_ATTRIBUTE, Output, specs_of, specs_of_function
+from refpass.airflow.dag.spec import ATTRIBUTE, SKIPPED_ATTRIBUTE, Function, Output, specs_of, specs_of_function
 from refpass.errors import ConfigError, brief
 
 _OUTPUT = Output(by_enable=True)

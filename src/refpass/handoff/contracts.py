@@ -1,14 +1,16 @@
 """What a result or an argument must be before anyone works with it."""
 
+import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from refpass.errors import CheckFailed, ConfigError, EmptyData, brief, check_count
-from refpass.storage.store import log
 
 if TYPE_CHECKING:
     from refpass.formats.protocol import Batch
+
+log = logging.getLogger("refpass")
 
 _ON_EMPTY = ("warn", "fail", "skip", "allow")
 

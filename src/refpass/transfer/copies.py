@@ -19,6 +19,7 @@ from refpass.transfer.files import FOLDER
 from refpass.transfer.reading import StoredValue
 
 _PARTS_AT_ONCE = 4
+_FETCHED_AHEAD_BYTES = 16 * 2**20
 
 
 class Copies:
@@ -129,13 +130,16 @@ def _unpack(parts: list[VerifiedFile], root: Path) -> None:
     for folder in ["", *folders]:
         os.mkdir(root / folder)
 
-    def unpack(part: tuple[VerifiedFile, list[Member]]) -> None:
-        data = _Splitter(part[0].verified_at_the_end())
-        for member in part[1]:
+    def fetch(part: VerifiedFile) -> Iterator[bytes]:
+        """A part of small files is fetched ahead. A large file is fetched in ranges when its turn has come."""
+        chunks = part.verified_at_the_end()
+        return iter(list(chunks)) if part.entry["size"] <= _FETCHED_AHEAD_BYTES else chunks
+
+    for members, chunks in zip(listed, threads.ordered(fetch, parts, _PARTS_AT_ONCE), strict=True):
+        data = _Splitter(chunks)
+        for member in members:
             _write(f"{root}/{member.name}", data.take(member.size), is_executable=member.is_executable)
         data.finish()
-
-    threads.each(unpack, list(zip(parts, listed, strict=True)), _PARTS_AT_ONCE)
 
 
 class _Splitter:

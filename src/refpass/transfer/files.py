@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -86,17 +87,22 @@ def _write_folder(path: Path, own_name: str, destination: Destination, options: 
         raise ConfigError(f"a folder is stored as it is, so format={options.format!r} cannot apply. Remove it.")
     contents = scanning.folder(path)
 
-    def write_part(numbered: tuple[int, list[LocalFile]]) -> manifest.Entry:
-        number, members = numbered
+    def read_part(members: list[LocalFile]) -> Iterable[bytes]:
+        """Small files are read on this thread, since several threads would spend their time taking turns."""
+        chunks = chain.from_iterable(map(scanning.chunks, members))
+        return [b"".join(chunks)] if members[1:] else chunks
+
+    def write_part(part: tuple[int, list[LocalFile], Iterable[bytes]]) -> manifest.Entry:
+        number, members, chunks = part
         name = names.part_name(number, formats.extension(formats.BYTES))
         with destination.create(f"{folder}/{name}") as sink:
-            for member in members:
-                for chunk in scanning.chunks(member):
-                    sink.write(chunk)
+            for chunk in chunks:
+                sink.write(chunk)
         listed = [[_quoted(member.name), member.size, member.is_executable] for member in members]
         return {"name": name, "row_count": len(members), **sink.entry(), "files": listed}
 
-    parts = threads.each(write_part, list(enumerate(_packed(contents.files))), _PARTS_AT_ONCE)
+    pending = ((number, members, read_part(members)) for number, members in enumerate(_packed(contents.files)))
+    parts = list(threads.ordered(write_part, pending, _PARTS_AT_ONCE))
     parts[0]["folders"] = list(map(_quoted, contents.folders))
     if scanning.folder(path) != contents:
         raise scanning.changed(path)

@@ -4,7 +4,7 @@ Airflow is imported only inside functions: it loads the XCom backend, and so thi
 """
 
 import sys
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -136,7 +136,8 @@ def _load(name: str, home: str, attributes: tuple[str, ...] = ()) -> Any:
     return found
 
 
-def is_subclass(cls: type, *names: str) -> bool:
+@lru_cache(maxsize=1024)
+def is_subclass(cls: Any, *names: str) -> bool:
     """Whether a class derives from one of these classes of Airflow's. A user's own value loads none of them."""
     if not any(base.__module__.startswith("airflow.") for base in cls.__mro__):
         return False

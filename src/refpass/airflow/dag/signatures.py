@@ -1,24 +1,13 @@
 """The parameters and annotations of a task's function."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
+from refpass.airflow.dag.spec import Function, layers
 from refpass.handoff import annotations
 from refpass.handoff.annotations import AS_STORED, ArgumentSpec
 from refpass.values.annotations import Scope
-
-Function = Callable[..., Any]
-_MAX_WRAPPERS = 100
-
-
-def layers(function: object) -> Iterator[Any]:
-    """A callable, and each one that it wraps."""
-    for _ in range(_MAX_WRAPPERS):
-        yield function
-        inner = (getattr(function, name) for name in ("__func__", "__wrapped__", "func") if hasattr(function, name))
-        if (function := next(inner, None)) is None:
-            return
 
 
 def _signature(function: Function) -> inspect.Signature:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from refpass.airflow.dag import pulls
 from refpass.airflow.dag.pulls import UNKNOWN, Argument, Pull
-from refpass.airflow.dag.signatures import layers
+from refpass.airflow.dag.spec import layers
 
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda

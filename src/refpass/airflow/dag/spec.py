@@ -1,19 +1,28 @@
 """What the decorators on one function ask for."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from refpass import formats
 from refpass.airflow.compat import Dag, Operator, tasks
-from refpass.airflow.dag.signatures import Function, layers
 from refpass.errors import ConfigError, brief, check_count
 from refpass.handoff.contracts import Contract
-from refpass.storage import uri as uris
 
 ATTRIBUTE = "__refpass__"
 # On a DAG under `enable`: the ids of the tasks that it leaves alone.
 SKIPPED_ATTRIBUTE = "_refpass_skipped"
+
+Function = Callable[..., Any]
+_MAX_WRAPPERS = 100
+
+
+def layers(function: object) -> Iterator[Any]:
+    """A callable, and each one that it wraps."""
+    for _ in range(_MAX_WRAPPERS):
+        yield function
+        inner = (getattr(function, name) for name in ("__func__", "__wrapped__", "func") if hasattr(function, name))
+        if (function := next(inner, None)) is None:
+            return
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,13 @@ class Output:
             raise ConfigError(f"exact must be True or False, not {brief(self.exact)}.")
         if self.conn_id is not None and not isinstance(self.conn_id, str):
             raise ConfigError(f"conn_id must be the name of a connection, not a {type(self.conn_id).__name__}.")
+        if self.uri is not None or self.format is not None:
+            self._check_location()
+
+    def _check_location(self) -> None:
+        from refpass import formats  # most tasks need neither, and each import slows down the parsing of a DAG
+        from refpass.storage import uri as uris
+
         suffix = "" if self.uri is None or is_template(self.uri) else uris.suffix(self.uri)
         formats.chosen_by_user(self.format, suffix)
         if suffix and self.chunk_rows:

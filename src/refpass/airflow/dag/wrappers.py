@@ -11,8 +11,7 @@ from typing import Any
 
 from refpass.airflow import compat
 from refpass.airflow.compat import tasks
-from refpass.airflow.dag.signatures import Function
-from refpass.airflow.dag.spec import ATTRIBUTE, TaskSpec
+from refpass.airflow.dag.spec import ATTRIBUTE, Function, TaskSpec
 from refpass.errors import ConfigError
 
 _SELF = "_refpass_wrapper"  # `functools.wraps` copies attributes, so this tells our wrapper from one around it

@@ -11,8 +11,7 @@ from typing import Any
 from refpass.airflow import compat
 from refpass.airflow.compat import Context, Operator, tasks
 from refpass.airflow.dag import signatures
-from refpass.airflow.dag.signatures import Function, layers
-from refpass.airflow.dag.spec import Output, TaskSpec, output_of, specs_of
+from refpass.airflow.dag.spec import Function, Output, TaskSpec, layers, output_of, specs_of
 from refpass.airflow.runtime import generators, serving
 from refpass.airflow.runtime.inputs import TaskInputs
 from refpass.airflow.runtime.output import TaskOutput
