@@ -24,7 +24,7 @@ def write(folder, version):
     refs = {name: refpass.save(build(), folder) for name, build in corpus.cases("ORDINARY").items()}
     for each in range(1, int(version) + 1):
         for name, (value, suffix) in SAMPLES[each].items():
-            refs[f"{each} {name}"] = refpass.save(value, f"{folder}/{name}{suffix}")
+            refs[f"{each} {name}"] = refpass.save(value, f"{folder}/{name}-{each}{suffix}")
     return refs
 
 

@@ -23,12 +23,15 @@ if TYPE_CHECKING:
     from refpass.airflow.cleanup import cleanup
     from refpass.airflow.decorators import inputs, output, task
     from refpass.airflow.enable import enable
+    from refpass.airflow.history.previous import previous
     from refpass.api import load, save
+    from refpass.client import Client
     from refpass.filters.read import Read
     from refpass.values.registry import register
 
 __all__ = [
     "CheckFailed",
+    "Client",
     "ConfigError",
     "CorruptData",
     "EmptyData",
@@ -45,12 +48,14 @@ __all__ = [
     "is_ref",
     "load",
     "output",
+    "previous",
     "register",
     "save",
     "task",
 ]
 
 _HOMES = {
+    "Client": "client",
     "Read": "filters.read",
     "XComBackend": "airflow.backend",
     "cleanup": "airflow.cleanup",
@@ -58,6 +63,7 @@ _HOMES = {
     "inputs": "airflow.decorators",
     "load": "api",
     "output": "airflow.decorators",
+    "previous": "airflow.history.previous",
     "register": "values.registry",
     "save": "api",
     "task": "airflow.decorators",

@@ -15,6 +15,7 @@ from refpass.airflow import compat
 from refpass.errors import ConfigError, RefpassError
 
 Report = dict[str, Any]
+_API_HELP = "ask Airflow's REST API, with the token in REFPASS_API_TOKEN"
 _EXIT_CODES = "exit codes: 0 done, 1 a check or an operation failed, 2 wrong arguments or settings"
 
 
@@ -81,16 +82,19 @@ def _prune(options: argparse.Namespace) -> Report:
     age = max(prune.duration(options.older_than or "0s"), prune.duration(options.grace) if options.orphans else 0)
     location = settings.base() if options.uri is None else uri.parse(options.uri)
     resolver = connections.resolver()
-    with _database(options) as db:
-        rule = prune.rule_from(db, age, resolver if options.orphans else None)
+    rule = prune.rule_from(lambda: _database(options), age, resolver, orphans=options.orphans)
     if options.unknown_dags:
         rule.known_dags = None
-    return prune.prune(resolver.open_store(location), location.uri, rule, delete=options.yes)
+    return prune.prune(
+        resolver.open_store(location), location.uri, rule, delete=options.yes, include_kept=options.include_kept
+    )
 
 
 def _ls(options: argparse.Namespace) -> Report:
     from refpass.ops import browse
 
+    if options.api:
+        return {"values": browse.listing_from_api(_lookup(options), options.dag, options.run_id)}
     with _database(options) as db:
         return {"values": browse.listing(db, options.dag, options.run_id)}
 
@@ -98,12 +102,44 @@ def _ls(options: argparse.Namespace) -> Report:
 def _show(options: argparse.Namespace) -> Report:
     from refpass.ops import browse
 
-    if options.task is None:
+    if options.task is None and (options.api or options.inputs):
+        raise ConfigError("--api and --inputs need a DAG and a task.")
+    ids = (options.what, options.task, options.run_id, options.map_index)
+    if options.inputs:
+        return browse.show_inputs(
+            _lookup(options).record_of(*ids), options.rows, _resolver(options), verify=options.verify
+        )
+    if options.api:
+        refs = browse.references_from_api(_lookup(options), *ids)
+    elif options.task is None:
         refs = browse.parse_references(sys.stdin.read() if options.what == "-" else options.what)
     else:
         with _database(options) as db:
-            refs = browse.find_references(db, options.what, options.task, options.run_id, options.map_index)
-    return browse.show(refs, options.rows, verify=options.verify)
+            refs = browse.find_references(db, *ids)
+    return browse.show(refs, options.rows, _resolver(options), verify=options.verify)
+
+
+def _resolver(options: argparse.Namespace) -> Any:
+    """With --api this machine need not have Airflow's connections, so it uses its own credentials."""
+    from refpass.handoff.resolver import Resolver
+    from refpass.storage import opening
+
+    return Resolver((lambda location: opening.open_store(location._replace(conn_id=None))) if options.api else _open)
+
+
+def _lookup(options: argparse.Namespace) -> Any:
+    from refpass.client.http import Server
+    from refpass.client.lookup import Lookup
+    from refpass.client.rest import RestSource
+
+    if options.api and options.db:
+        raise ConfigError("give either --api or --db.")
+    if options.api:
+        server = Server(options.api, os.environ.get("REFPASS_API_TOKEN") or None, None, min(options.time_limit, 60))
+        return Lookup(RestSource(server), _resolver(options))
+    from refpass.client.database import DatabaseSource
+
+    return Lookup(DatabaseSource(options.db, options.time_limit), _resolver(options))
 
 
 def _get(options: argparse.Namespace) -> Report:
@@ -205,6 +241,7 @@ def _parser() -> argparse.ArgumentParser:
     add("uri", metavar="URI", nargs="?", help="a prefix, or a fixed file path (default: base_uri)")
 
     add = command(_ls, "List what is stored.", "ls orders")
+    add("--api", metavar="URL", help=_API_HELP)
     add("dag", metavar="DAG", nargs="?")
     add("run_id", metavar="RUN", nargs="?")
 
@@ -212,6 +249,8 @@ def _parser() -> argparse.ArgumentParser:
     add("what", metavar="REFERENCE|DAG", help="a reference as JSON, - to read one from standard input, or a DAG")
     add("task", metavar="TASK", nargs="?")
     add("run_id", metavar="RUN", nargs="?", help="default: the latest run in which the task stored something")
+    add("--api", metavar="URL", help=_API_HELP)
+    add("--inputs", action="store_true", help="show what the task was given, and not its result")
     add("--map-index", metavar="N", type=int, help="one instance of a mapped task")
     add("--rows", metavar="N", type=_positive(int), default=10, help="rows to print (default: 10)")
     add("--verify", action="store_true", help="read all of it, and check every size, checksum and row count")
@@ -222,5 +261,6 @@ def _parser() -> argparse.ArgumentParser:
     add("--orphans", action="store_true", help="only objects that no XCom or asset event refers to")
     add("--grace", metavar="AGE", default="1h", help="the least age of an orphan (default: 1h)")
     add("--unknown-dags", action="store_true", help="go on even if the database knows none of the prefix's DAGs")
+    add("--include-kept", action="store_true", help="also take the results that a task's `keep` protects")
     add("--yes", action="store_true", help="delete; without it, this is a dry run")
     return parser

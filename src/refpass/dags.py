@@ -3,7 +3,7 @@
 import socket
 import time
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from refpass.airflow import compat
@@ -118,22 +118,23 @@ def _passed() -> None:
 def _prune(older_than: str, uri: str | None) -> dict[str, Any]:
     """Deletes old data of finished runs."""
     from refpass.airflow import connections
+    from refpass.airflow.history.retention import Needed
     from refpass.ops import doctor, printing
     from refpass.ops import prune as pruning
     from refpass.storage import names
 
-    ti = compat.running_task_instance()
-
-    @cache
     def is_unfinished(dag: str, run: str) -> bool:
         dag_id, run_id = names.text_of(dag), names.text_of(run)
         if names.segment(dag_id) != dag:  # an id so long that its folder's name is cut
             return True
-        return bool(runs.count_unfinished_runs(ti, dag_id, run_id if names.segment(run_id) == run else None))
+        return bool(runs.count_runs(dag_id, run_id if names.segment(run_id) == run else None, unfinished=True))
 
-    rule = pruning.Rule(
-        time.time() - pruning.duration(older_than), lambda owner: bool(owner.dag) and is_unfinished(*owner[:2])
-    )
+    def in_use() -> Needed:
+        known = cache(is_unfinished)
+        return Needed(lambda owner: bool(owner.dag) and known(*owner[:2]))
+
+    kept = partial(pruning.kept_stems, states=runs.task_states)
+    rule = pruning.Rule(time.time() - pruning.duration(older_than), in_use, kept)
     location = doctor.location_of(uri)
     report = pruning.prune(connections.open_store(location), location.uri, rule, delete=True)
     printing.prune(report)

@@ -13,17 +13,6 @@ playwright = pytest.importorskip("playwright.sync_api")
 pytestmark = pytest.mark.skipif(airflow.VERSION < (3, 1), reason="external views came with Airflow 3.1")
 FLAGS = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
 FLAGS += ["--disable-component-update", "--disable-sync"]
-USERS = """
-import sys
-from airflow.providers.fab.auth_manager.cli_commands.utils import get_application_builder
-with get_application_builder() as app:
-    for name, dags in (("reader", "DAGs"), ("outsider", "DAG:other")):
-        role = app.sm.add_role(name)
-        for resource in (dags, "DAG Runs", "Task Instances", "XComs", "Website", "Plugins"):
-            app.sm.add_permission_to_role(role, app.sm.create_permission("can_read", resource))
-        roles = [role, app.sm.find_role("Viewer")] if name == "reader" else [role]
-        assert app.sm.add_user(name, name, "test", f"{name}@example.com", roles, sys.argv[1])
-"""
 
 
 @pytest.fixture(scope="module")
@@ -40,11 +29,7 @@ def site(browser, tmp_path_factory):
     env = {"AIRFLOW_HOME": str(home), "AIRFLOW__REFPASS__BASE_URI": str(home / "data")}
     run = airflow.run_file(home, Path(__file__).parent / "dags/page.py", env=env)["orders"].assert_green()
     Path(run.xcom("pruned")["path"]).unlink()
-    env |= api.settings()
-    env["AIRFLOW__CORE__AUTH_MANAGER"] = "airflow.providers.fab.auth_manager.fab_auth_manager.FabAuthManager"
-    airflow.command("airflow", "fab-db", "migrate", env=env)
-    airflow.command("python", "-c", USERS, servers.PASSWORD, env=env)
-    with api.server(env) as url:
+    with api.with_sign_in(env, {"reader": "DAGs", "outsider": "DAG:other"}) as url:
         yield url, run
 
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import refpass
 from refpass.storage import names
+from refpass.storage.local import LocalStore
 from tests.rig import airflow, database, policies
 from tests.rig.proxy import Proxy
 
@@ -179,3 +180,27 @@ def test_exactly_what_nothing_refers_to_is_selected(db, cli, tmp_path, results):
 )
 def test_what_to_delete_is_never_guessed(options, reason, cli):
     assert reason in cli("prune", "--yes", *options, code=2)
+
+
+def test_what_a_queued_runs_conf_holds_and_what_a_running_task_saved_are_kept(base, db, cli):
+    handed_on, saved, old = touch(stem(base) + ".json", days=2), *(Path(refpass.save([1], base)["path"]) for _ in "ab")
+    os.utime(old, (0, 0))
+    database.execute(
+        db,
+        *(f"ALTER TABLE dag_run ADD COLUMN {column}" for column in ("conf", "start_date")),
+        f"""UPDATE dag_run SET conf = '["{handed_on}"]', start_date = '2001-01-01' WHERE state = 'running'""",
+    )
+    for options in (ORPHANS, ("--older-than", "0s")):
+        cli("prune", "--db", db, *options, "--yes")
+    assert [path.exists() for path in (handed_on, saved, old)] == [True, True, False]
+
+
+def test_a_run_that_is_cleared_during_the_listing_loses_nothing(base, db, cli, monkeypatch):
+    path, listing = touch(stem(base) + ".json", days=2), LocalStore.list
+
+    def clearing(store, prefix):
+        database.execute(db, "UPDATE dag_run SET state = 'queued'")
+        return listing(store, prefix)
+
+    monkeypatch.setattr(LocalStore, "list", clearing)
+    assert cli("prune", "--db", db, "--older-than", "1d", "--yes", "--json")["objects"] == 0 and path.exists()

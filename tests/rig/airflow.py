@@ -112,17 +112,18 @@ class Run:
         assert self.states[task_id] == "failed", self
         return self.errors[task_id]
 
-    def xcoms(self):
+    def xcoms(self, with_inputs=False):
         """The values as the database holds them, by task and key."""
         from refpass.airflow import metadata_db
 
         with metadata_db.connect(f"sqlite:///{self.home}/airflow.db") as db:
             sql = f"SELECT task_id, map_index, xcom_key, value FROM {db.xcoms} WHERE dag_id = :dag AND run_id = :run"
             rows = db.rows(sql, dag=self.dag_id, run=self.run_id)
-            return {(_name(task, index), key): _parsed(value) for task, index, key, value in rows}
+            found = {(_name(task, index), key): _parsed(value) for task, index, key, value in rows}
+        return {name: value for name, value in found.items() if with_inputs or name[1] != "refpass_inputs"}
 
     def xcom(self, task_id, key="return_value"):
-        return self.xcoms()[task_id, key]
+        return self.xcoms(with_inputs=True)[task_id, key]
 
 
 def _parsed(value):
@@ -140,10 +141,12 @@ def dag(dag_id=None, **options):
         yield made
 
 
-def run(dag, date=DAY, **options):
+def run(dag, date=DAY, run_after=None, **options):
     """`dag.test()`, which does not raise when a task fails."""
     _register(dag)
-    when = {"logical_date": date, "run_after": date or DAY} if VERSION >= (3, 0) else {"execution_date": date}
+    when = (
+        {"logical_date": date, "run_after": run_after or date or DAY} if VERSION >= (3, 0) else {"execution_date": date}
+    )
     with _failures() as errors:
         result = dag.test(**when, **options)
     states = {_name(ti.task_id, _index(ti)): getattr(ti.state, "value", ti.state) for ti in result.get_task_instances()}
@@ -156,6 +159,16 @@ def run(dag, date=DAY, **options):
         errors,
         os.environ["AIRFLOW_HOME"],
     )
+
+
+def set_state(run, task_id, state, *, run_state=None):
+    """What marking or clearing a task in the UI leaves in the database."""
+    with closing(sqlite3.connect(f"{run.home}/airflow.db")) as db, db:
+        ids = (run.dag_id, run.run_id)
+        db.execute(
+            "UPDATE task_instance SET state = ? WHERE dag_id = ? AND run_id = ? AND task_id = ?", (state, *ids, task_id)
+        )
+        db.execute("UPDATE dag_run SET state = coalesce(?, state) WHERE dag_id = ? AND run_id = ?", (run_state, *ids))
 
 
 def _index(ti):
@@ -210,7 +223,7 @@ def _register(dag):
 
 
 def run_file(home, *steps, env=None):
-    """Run DAGs in a new process. A step is a file, for all its DAGs, or `file:dag_id`."""
+    """Run DAGs in a new process. A step is a file, for all its DAGs, or `file:dag_id`, or `file:dag_id:day`."""
     report = Path(home, "runs.json")
     done = command(
         "python", "-m", "tests.rig.airflow", report, *steps, env={"AIRFLOW_HOME": home, **(env or {})}, cwd=ROOT
@@ -231,8 +244,9 @@ def parse(file):
 def _main(report, *steps):
     runs = []
     for step in steps:
-        file, _, dag_id = step.partition(":")
-        runs += [vars(run(each)) for each in parse(file).values() if dag_id in ("", each.dag_id)]
+        file, dag_id, day = [*step.split(":"), "", ""][:3]
+        date = datetime.fromisoformat(day).replace(tzinfo=timezone.utc) if day else DAY
+        runs += [vars(run(each, date)) for each in parse(file).values() if dag_id in ("", each.dag_id)]
     Path(report).write_text(json.dumps(runs))
 
 

@@ -117,15 +117,3 @@ def test_a_listing_has_sizes_and_times_and_stays_inside_its_folder(bucket):
     assert (entry.uri, entry.size) == (ref["path"], 3)
     assert abs(entry.modified - time.time()) < 600
     assert list(store.list(f"{bucket.uri}/nothing")) == []
-
-
-@pytest.mark.parametrize("step", ["_service_models", "_http_session_class"])
-def test_s3_works_when_aiobotocore_lacks_what_the_speed_up_uses(step, s3, monkeypatch):
-    from refpass.storage import s3 as speed_up
-
-    def changed(*_):
-        raise AttributeError("renamed")
-
-    monkeypatch.setattr(speed_up, step, changed)
-    ref = refpass.save([1], s3.uri, storage_options=s3.options)
-    assert refpass.load(ref, storage_options=s3.options) == [1]

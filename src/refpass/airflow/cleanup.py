@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from refpass.airflow import compat
-from refpass.airflow.compat import runs, tasks
+from refpass.airflow.compat import tasks
 from refpass.airflow.dag.spec import layers
 from refpass.errors import ConfigError
 
@@ -17,6 +17,7 @@ def cleanup(**options: "Unpack[OperatorOptions]") -> Any:
     """Add a task that deletes the run's stored data. Call it last in the DAG: it follows every task defined so far.
 
     It deletes only if every other task succeeded or was skipped. As a teardown, it never decides the run's state.
+    It spares what is still needed, such as the results that `keep` or `previous` protect.
 
     Args:
         **options: Arguments for `@task`, such as `queue` or `task_id`.
@@ -45,25 +46,6 @@ def is_cleanup(task: compat.Operator) -> bool:
 
 def _clean_up() -> None:
     """Deletes the data that this run's tasks passed to one another."""
-    from refpass.airflow import connections, settings
-    from refpass.storage import names, threads, uri
-    from refpass.storage.store import log
+    from refpass.airflow.history import cleaning
 
-    ti = compat.running_task_instance()
-    if unsettled := runs.count_unsettled(ti):
-        raise compat.skip(f"The run's data is kept, since {unsettled} of its tasks failed or are not done.")
-    base = settings.base()
-    folder = uri.join(base.uri, *names.owner(ti.dag_id, ti.run_id, "")[:2])
-    store = connections.open_store(base)
-    entries = store.list(folder) if uri.is_below(folder, [base.uri]) else ()
-    ours = [(entry, name) for entry in entries if (name := names.recognize(entry.uri))]
-    kept = {name.stem for entry, name in ours if entry.uri.endswith(names.KEEP)}
-    unneeded = [
-        entry
-        for entry, name in ours
-        if name.stem not in kept and name.stem.startswith(uri.join(folder, name.owner.task, ""))
-    ]
-    threads.each(store.delete, [entry.uri for entry in unneeded], store.workers)
-    log.info(
-        "Deleted %s objects, %s bytes, below %s", f"{len(unneeded):,}", f"{sum(e.size for e in unneeded):,}", folder
-    )
+    cleaning.clean_up(compat.current_context())

@@ -40,6 +40,9 @@ def output(  # type: ignore[misc]
     on_empty: Literal["warn", "fail", "skip", "allow"] = "warn",
     check: Callable[[Any], object] | None = None,
     chunk_rows: int | None = None,
+    keep: int | None = None,
+    on_schema_change: Literal["ignore", "warn", "fail"] = "ignore",
+    max_row_drop: float | None = None,
 ) -> Any:
     """Store the task's result, and send a reference through XCom.
 
@@ -53,6 +56,9 @@ def output(  # type: ignore[misc]
         on_empty: What to do when the result has no rows: "warn", "fail", "skip" or "allow".
         check: A function that gets the result. The task fails if it raises or returns False.
         chunk_rows: Split the result into chunks of this many rows, for `.expand()`.
+        keep: Protect this many of the task's latest results from `cleanup` and `prune`.
+        on_schema_change: What to do when a column of the previous run is gone or has another type.
+        max_row_drop: Fail if the rows fall by more than this fraction, against the median of seven earlier runs.
 
     Example:
         @refpass.output("s3://my-bucket/orders/{{ ds }}.parquet", min_rows=1)
@@ -65,7 +71,8 @@ def output(  # type: ignore[misc]
         target, uri = None, target
     if isinstance(uri, os.PathLike) or hasattr(uri, "protocol"):
         conn_id, uri = conn_id or getattr(uri, "conn_id", None), str(uri)
-    options = Output(uri, format, conn_id, exact, chunk_rows, Contract(min_rows, on_empty, check))
+    contract = Contract(min_rows, on_empty, check)
+    options = Output(uri, format, conn_id, exact, chunk_rows, contract, keep, on_schema_change, max_row_drop)
 
     def decorate(target: Any) -> Any:
         if tasks.is_operator_class(target):

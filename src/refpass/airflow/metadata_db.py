@@ -4,14 +4,17 @@ import json
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from datetime import datetime, timezone
+from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import sqlalchemy as sa
 
 from refpass.airflow import compat
+from refpass.airflow.compat.xcoms import INPUTS_KEY
 from refpass.errors import ConfigError, StorageError
 from refpass.formats.checksums import Buffer
 from refpass.reference import Ref, is_stored
@@ -19,9 +22,10 @@ from refpass.storage.uri import redact
 from refpass.values import walk
 
 TIME_LIMIT = 300.0
-_FROM = "SELECT dag_id, run_id, task_id, map_index, x.{key} AS xcom_key, value FROM {table} x"
+_FROM = "SELECT dag_id, run_id, task_id, map_index, x.{key} AS xcom_key, value, {time}, 1 AS is_current FROM {table} x"
 _FROM_V2 = (
-    "SELECT dag_id, run_id, task_id, region_index AS map_index, x.{key} AS xcom_key, value "
+    "SELECT dag_id, run_id, task_id, region_index AS map_index, x.{key} AS xcom_key, value, {time}, "
+    "CASE WHEN t.working_set THEN 1 ELSE 0 END AS is_current "
     "FROM {table} x JOIN task_instance t ON t.id = x.task_instance_id"
 )
 _DRIVERS = {"postgresql": "psycopg2-binary", "mysql": "mysqlclient", "mariadb": "mysqlclient"}
@@ -48,8 +52,28 @@ class Database:
         self._xcom_tables = [name for name in ("xcom", "xcom_v1", "xcom_v2") if name in self.tables]
         if not self._xcom_tables:
             raise ConfigError("the database has no XCom table. Give the URL of Airflow's metadata database with --db.")
-        selects = [(_FROM_V2 if name == "xcom_v2" else _FROM).format(key=key, table=name) for name in self._xcom_tables]
+        written = "x.timestamp" if self.has_column(self._xcom_tables[0], "timestamp") else "NULL"
+        names = {"key": key, "time": f"{written} AS written"}
+        selects = [(_FROM_V2 if name == "xcom_v2" else _FROM).format(table=name, **names) for name in self._xcom_tables]
         self.xcoms = f"({' UNION ALL '.join(selects)}) xcoms"
+
+    def has_column(self, table: str, column: str) -> bool:
+        return table in self.tables and any(each["name"] == column for each in self._inspector.get_columns(table))
+
+    @cached_property
+    def instances(self) -> str:
+        """SQL for the task instances. 3.4 keeps earlier tries in the same table."""
+        is_new = self.has_column("task_instance", "region_index")
+        index, where = ("region_index", "WHERE working_set") if is_new else ("map_index", "")
+        columns = f"dag_id, run_id, task_id, {index} AS map_index, state, start_date"
+        return f"(SELECT {columns} FROM task_instance {where}) instances"
+
+    def task_states(self, dag_id: str, task_id: str, run_ids: Collection[str]) -> dict[str, dict[int, str | None]]:
+        found: dict[str, dict[int, str | None]] = {}
+        sql = f"SELECT map_index, state FROM {self.instances} WHERE dag_id = :dag AND task_id = :task AND run_id = :run"
+        for run_id in run_ids:
+            found[run_id] = dict(list(self.rows(sql, dag=dag_id, task=task_id, run=run_id)))
+        return found
 
     def rows(self, sql: str, **parameters: object) -> Iterator[Any]:
         yield from self._connection.execution_options(stream_results=True).execute(sa.text(sql), parameters)
@@ -81,10 +105,16 @@ class Database:
         given = {name: value for name, value in wanted.items() if value is not None}
         tests = "".join(f" AND {name} = :{name}" for name in given)
         sql = f"SELECT dag_id, run_id, task_id, map_index, xcom_key, {self.raw()} FROM {self.xcoms}"
-        for row in self.rows(f"{sql} WHERE {self.text()} LIKE :mark{tests}", mark="%xxh3:%", **given):
+        for row in self.rows(
+            f"{sql} WHERE {self.text()} LIKE :mark AND is_current = 1{tests}", mark="%xxh3:%", **given
+        ):
             xcom = XComRow._make([*row[:-1], refs_in(row[-1])])
             # MySQL may compare without regard to case, and a permission for one DAG is none for its twin.
-            if xcom.refs and all(getattr(xcom, name) == value for name, value in given.items()):
+            if (
+                xcom.refs
+                and xcom.key != INPUTS_KEY
+                and all(getattr(xcom, name) == value for name, value in given.items())
+            ):
                 yield xcom
 
     def runs_newest_first(self, dag_id: str) -> list[str]:
@@ -101,6 +131,12 @@ def refs_in(text: str | Buffer) -> list[Ref]:
     except (ValueError, RecursionError):
         return []
     return [each for level in walk.levels(value, strict=False) for each in level.only(dict) if is_stored(each)]
+
+
+def as_time(fetched: str | datetime) -> datetime:
+    """SQLite gives text, and MySQL a time without its zone, which is UTC."""
+    moment = datetime.fromisoformat(fetched) if isinstance(fetched, str) else fetched
+    return moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
 
 
 def as_text(fetched: str | Buffer) -> str:

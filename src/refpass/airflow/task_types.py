@@ -20,6 +20,9 @@ class OutputOptions(TypedDict, total=False):
     on_empty: Literal["warn", "fail", "skip", "allow"]
     check: Callable[[Any], object] | None
     chunk_rows: int | None
+    keep: int | None
+    on_schema_change: Literal["ignore", "warn", "fail"]
+    max_row_drop: float | None
 
 
 class OperatorOptions(TypedDict, total=False):

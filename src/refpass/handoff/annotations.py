@@ -41,6 +41,7 @@ class ArgumentSpec:
     shape: Shape = Shape.OTHER
     read: Read = EVERYTHING
     is_optional: bool = True
+    says_optional: bool = True  # unlike `is_optional`, this is False for a plain class such as `int`
     alternatives: tuple["ArgumentSpec", ...] = ()  # the other members of a union
 
     @property
@@ -143,7 +144,7 @@ class ArgumentSpec:
         return replace(self, read=read, alternatives=tuple(option.with_read(read) for option in self.alternatives))
 
     def as_optional(self) -> "ArgumentSpec":
-        return replace(self, is_optional=True)
+        return replace(self, is_optional=True, says_optional=True)
 
     def as_rows(self) -> "ArgumentSpec":
         """A bare `list` as `list[dict]`, which joins the rows of several results."""
@@ -166,10 +167,11 @@ def parse(hint: Any, read: Read = EVERYTHING) -> ArgumentSpec:
         options = [parse(member, read) for member in members if member is not type(None)]
         is_optional = len(options) < len(members) or any(option.is_open for option in options)
         if sum(models.is_model(option.origin) for option in options) > 1:  # `models.rebuild` chooses among them
-            return ArgumentSpec(hint, Shape.RECORD, read, is_optional)
-        return replace(options[0], is_optional=is_optional, alternatives=tuple(options[1:]))
+            return ArgumentSpec(hint, Shape.RECORD, read, is_optional, is_optional)
+        return replace(options[0], is_optional=is_optional, says_optional=is_optional, alternatives=tuple(options[1:]))
     shape = _shape_of(typing.get_origin(hint) or hint)
-    return ArgumentSpec(hint, shape, read, is_optional=shape is Shape.OTHER)
+    spec = ArgumentSpec(hint, shape, read, is_optional=shape is Shape.OTHER)
+    return replace(spec, says_optional=spec.is_open)
 
 
 def _shape_of(origin: object) -> Shape:

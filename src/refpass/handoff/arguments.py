@@ -34,6 +34,12 @@ class FanIn(list[Any]):
     """The results of a mapped task's instances, in map order."""
 
 
+def fan_in(values: list[Any], wanted: ArgumentSpec) -> FanIn:
+    """The results of several runs. A mapped task's instances stay together, unless all rows are wanted."""
+    joins = wanted.is_table or wanted.is_stream or (wanted.takes_rows and wanted.member().is_record)
+    return FanIn(chain.from_iterable(each if joins and isinstance(each, FanIn) else [each] for each in values))
+
+
 class _Rows(NamedTuple):
     """The selected rows of one result."""
 

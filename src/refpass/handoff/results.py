@@ -11,6 +11,7 @@ from refpass.errors import ConfigError, EmptyData, LossyValue
 from refpass.formats.protocol import Batch
 from refpass.handoff import placeholders, separating
 from refpass.handoff.contracts import Contract, rows_text
+from refpass.handoff.drift import DriftCheck
 from refpass.handoff.needs import Needs
 from refpass.handoff.placeholders import Placeholder
 from refpass.handoff.separating import Separate
@@ -31,6 +32,7 @@ class Rules:
     contract: Contract = field(default_factory=Contract)
     needs: Needs = field(default_factory=Needs)
     chunk_rows: int | None = None
+    drift: DriftCheck | None = None
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,8 @@ def plan(value: Any, rules: Rules, returned: Any = None) -> PlannedResult:
     for each in list(filter(tables.is_table, members)) or [value]:
         rules.contract.enforce_rows(tables.count_entries(_counted(each, returned)), rules.subject)
     rules.contract.enforce_check(value if returned is None or tables.is_table(value) else returned)
+    if rules.drift:
+        rules.drift.enforce(value, rules.subject)
     return PlannedResult(outlined)
 
 
@@ -82,14 +86,24 @@ def check_only(value: Any, rules: Rules, *, quiet: bool = False) -> None:
     if value is None:
         _enforce_nothing(rules)
     elif isinstance(value, Generator):  # its code runs only while it is read
-        has_rules = rules.contract != Contract()
-        stream = (
-            rules.contract.enforce_stream(batches.from_items(value, exact=False), rules.subject) if has_rules else value
-        )
-        deque(stream, 0)
+        has_rules = rules.contract != Contract() or rules.drift
+        deque(_checked_stream(value, rules, exact=False) if has_rules else value, 0)
     else:
         rules.contract.enforce_rows(tables.count_rows(value), rules.subject, quiet=quiet)
         rules.contract.enforce_check(value)
+        if rules.drift:
+            rules.drift.enforce(value, rules.subject)
+
+
+def _checked_stream(items: Iterator[Any], rules: Rules, *, exact: bool) -> Iterator[Batch]:
+    """An error after the last batch still comes before anything is published."""
+    for batch in rules.contract.enforce_stream(batches.from_items(items, exact=exact), rules.subject):
+        if rules.drift:
+            rules.drift.add(batch.value())
+        yield batch
+        del batch
+    if rules.drift:
+        rules.drift.finish(rules.subject)
 
 
 def _enforce_nothing(rules: Rules) -> None:
@@ -149,9 +163,7 @@ def write(planned: PlannedResult, rules: Rules, destination: Destination) -> Any
         if planned.stream is None:
             sent = store(planned.outline, destination, options)
         else:
-            stream = rules.contract.enforce_stream(
-                batches.from_items(planned.stream, exact=options.exact), rules.subject
-            )
+            stream = _checked_stream(planned.stream, rules, exact=options.exact)
             sent = _store_stream(stream, rules, destination, options)
     log.info("Stored %s", summary(placeholders.refs(sent), started))
     return sent

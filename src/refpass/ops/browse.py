@@ -3,17 +3,26 @@
 import json
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from datetime import datetime
 from operator import itemgetter
 from typing import Any
 
 from refpass import reference
 from refpass.airflow import connections, metadata_db, settings
+from refpass.airflow.compat.xcoms import INPUTS_KEY
 from refpass.airflow.metadata_db import Database, XComRow
-from refpass.errors import ConfigError, MissingData, RefpassError, StorageError
+from refpass.client.lookup import Lookup, NotRecorded, Record, TaskRun, started, succeeded
+from refpass.errors import ConfigError, LossyValue, MissingData, RefpassError, StorageError
+from refpass.handoff import placeholders
+from refpass.handoff.annotations import AS_STORED
+from refpass.handoff.arguments import FanIn, Receiver
+from refpass.handoff.resolver import Resolver
 from refpass.reference import Ref
 from refpass.storage import names, uri
-from refpass.storage.store import ObjectInfo, log
+from refpass.storage.store import log
 from refpass.transfer import inspecting
+from refpass.values import walk
 
 _IDS = ("dag_id", "run_id", "task_id")
 
@@ -26,7 +35,7 @@ def listing(db: Database, dag_id: str | None, run_id: str | None) -> list[dict[s
     for entry in connections.open_store(base).list(folder):
         if name := names.recognize(entry.uri):
             row = listed.setdefault(name.stem, _row(map(names.text_of, name.owner), name.stem))
-            row |= {"bytes": row["bytes"] + entry.size, "age_seconds": _age(entry)}
+            row |= {"bytes": row["bytes"] + entry.size, "age_seconds": _age(entry.modified)}
     xcom_rows = db.xcom_rows(dag_id=dag_id, run_id=run_id)
     refs = {ref["path"]: (xcom, ref) for xcom in xcom_rows for ref in _valid(xcom)}
     elsewhere: dict[str, dict[str, Any]] = {}
@@ -61,8 +70,8 @@ def _valid(xcom: XComRow) -> Iterable[Ref]:
             continue
 
 
-def _age(entry: ObjectInfo) -> int:
-    return max(0, round(time.time() - entry.modified))
+def _age(modified: float) -> int:
+    return max(0, round(time.time() - modified))
 
 
 def _age_finder() -> Callable[[Ref], int | None]:
@@ -73,13 +82,63 @@ def _age_finder() -> Callable[[Ref], int | None]:
         if (bucket := (ref.get("conn_id"), *ref["path"].split("/")[:3])) not in unreadable:
             try:
                 stored = resolver.resolve(ref)
-                return _age(stored.store.stat(stored.uri + (names.MANIFEST if "parts" in ref else "")))
+                return _age(stored.store.stat(stored.uri + (names.MANIFEST if "parts" in ref else "")).modified)
             except (ConfigError, StorageError) as error:
                 log.warning("Some ages are unknown: %s", error)
                 unreadable.add(bucket)
         return None
 
     return age_of
+
+
+def listing_from_api(lookup: Lookup, dag_id: str | None, run_id: str | None) -> list[dict[str, Any]]:
+    """What XComs refer to, whether or not it is still stored."""
+    found = []
+    for dag in [dag_id] if dag_id else lookup.source.dag_ids():
+        run_ids = [run_id] if run_id else [run.run_id for run in lookup.source.runs(dag)]
+        if not run_ids:
+            lookup.check_names(dag, None)
+        for where in (TaskRun(dag, run, task) for task in lookup.source.task_ids(dag) for run in run_ids):
+            for ref, written in _stored_by(lookup, where, None).values():
+                sizes = {"rows": ref["row_count"], "bytes": ref["size"], "age_seconds": _age(written.timestamp())}
+                found.append(_row(where, ref["path"]) | sizes)
+    return sorted(found, key=itemgetter(*_IDS, "path"))
+
+
+def _stored_by(lookup: Lookup, where: TaskRun, map_index: int | None) -> dict[str, tuple[Ref, datetime]]:
+    keys = sorted(lookup.source.xcom_keys(*where), key=lambda pair: pair[::-1])
+    wanted = [(key, index) for key, index in keys if key != INPUTS_KEY and map_index in (None, index)]
+    found: dict[str, tuple[Ref, datetime]] = {}
+    for key, index in wanted:
+        with suppress(LossyValue):  # Airflow 2 gave only a summary of it
+            if xcom := lookup.source.xcom(*where, key, index):
+                found |= {ref["path"]: (ref, xcom.written) for ref in placeholders.refs(xcom.value)}
+    return found
+
+
+def references_from_api(
+    lookup: Lookup, dag_id: str, task_id: str, run_id: str | None, map_index: int | None
+) -> list[Any]:
+    where, _ = lookup.find(
+        dag_id, task_id, run_id, started if run_id else succeeded, "started" if run_id else "succeeded"
+    )
+    if not (found := _stored_by(lookup, where, map_index)):
+        raise MissingData(f"no XCom of {where} holds a reference. `refpass ls` shows what does.")
+    return [ref for ref, _ in found.values()]
+
+
+def show_inputs(record: Record, rows: int, resolver: Resolver, *, verify: bool) -> dict[str, Any]:
+    report: dict[str, Any] = {"values": [], "small_values": {}, "more": 0, "verified": verify}
+    for name, node in record.arguments.items():
+        with suppress(NotRecorded):
+            value = record.value(node, only_results=True)
+            refs = walk.find(list(value) if isinstance(value, FanIn) else value, reference.is_stored)
+            shown = show(refs, rows, resolver, verify=verify)
+            report["values"] += [each | {"argument": name} for each in shown["values"]]
+            report["more"] += shown["more"]
+            if not refs:
+                report["small_values"][name] = inspecting.as_text(Receiver(name, resolver).receive(value, AS_STORED))
+    return report
 
 
 def parse_references(text: str) -> list[Any]:
@@ -105,9 +164,8 @@ def find_references(db: Database, dag_id: str, task_id: str, run_id: str | None,
     return list({str(ref.get("path")): ref for xcom in chosen for ref in xcom.refs}.values())
 
 
-def show(refs: list[Any], rows: int, *, verify: bool, shown: int = 5) -> dict[str, Any]:
+def show(refs: list[Any], rows: int, resolver: Resolver, *, verify: bool, shown: int = 5) -> dict[str, Any]:
     """The first rows of the first few values. `verify` checks every one, and those inside a stored container."""
-    resolver = connections.resolver()
     values = [{"reference": ref, **inspecting.preview(resolver.resolve(ref), rows)._asdict()} for ref in refs[:shown]]
     pending = list(refs) if verify else []
     while pending:

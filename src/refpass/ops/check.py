@@ -15,6 +15,7 @@ from refpass.airflow.dag.needs import Gets, Stored
 from refpass.airflow.dag.pulls import Pull
 from refpass.airflow.dag.readers import DagReaders, Reader, Via
 from refpass.airflow.dag.spec import has_inputs, is_enabled, output_of, specs_of, specs_of_function
+from refpass.airflow.history import recording
 from refpass.errors import ConfigError
 from refpass.handoff.annotations import ArgumentSpec, Shape
 from refpass.storage.uri import redact
@@ -62,6 +63,7 @@ def check(paths: Sequence[str]) -> dict[str, Any]:
                 findings += _of_readers(task, own.of_task(task))
                 findings += _of_other_dags(task, [each.of_task(task) for other, each in analyses if other is not dag])
                 findings += _of_pulls(task, own.of_task(task), pulls)
+        findings += _of_previous(dag, dags)
     findings = sorted(set(findings), key=lambda finding: (finding.file, finding.line, finding.message))
     errors_found = sum(finding.level == ERROR for finding in findings)
     return {
@@ -173,6 +175,25 @@ def _of_other_dags(producer: Operator, by_dag: list[list[Reader]]) -> Iterator[F
             yield _at(reader.consumer, ERROR, message, reading=producer.task_id)
 
 
+def _of_previous(dag: Dag, dags: list[Dag]) -> Iterator[Finding]:
+    by_id = {each.dag_id: each for each in dags}
+    for task in dag.tasks:
+        for previous in readers.previous_of(task):
+            if not has_inputs(task):
+                yield _at(task, ERROR, f"task {task.task_id!r} takes refpass.previous. Add @refpass.inputs to it.")
+            source_dag = by_id.get(previous.dag_id or dag.dag_id)
+            if not isinstance(previous.source, str) or source_dag is None:
+                continue
+            if previous.source not in source_dag.task_dict:
+                yield _at(task, ERROR, f"previous names {previous.source_name}, which does not exist. Fix that id.")
+            elif source_dag is not dag and recording.keep_of(source_dag, previous.source) < previous.runs:
+                yield _at(
+                    task,
+                    ERROR,
+                    f"{previous.runs} runs of {previous.source_name} are read. Give it keep={previous.runs + 1}.",
+                )
+
+
 def _python_pulls(dag: Dag) -> Iterator[_PythonPull]:
     for task in [None, *dag.tasks]:
         starts = [(each, False) for given in tasks.callbacks(task or dag).values() for each in _listed(given)]
@@ -202,7 +223,7 @@ def _has_inputs(function: object) -> bool:
 
 
 def _of_pulls(producer: Operator, found: list[Reader], pulls: list[_PythonPull]) -> Iterator[Finding]:
-    cleans_up = any(map(is_cleanup, producer.dag.tasks))
+    cleans_up = any(map(is_cleanup, producer.dag.tasks)) and not recording.keep_of(producer.dag, producer.task_id)
     for reader in found:
         if cleans_up and reader.pull and reader.pull.reads_earlier_runs and _is_stored(producer, found, reader.key):
             yield _at(reader.consumer, ERROR, _deleted_by_cleanup(producer), reading=producer.task_id)

@@ -84,6 +84,11 @@ def prune(report: dict[str, Any]) -> None:
             ["DAG", "Objects", "Size"],
             ([d["dag_id"], f"{d['objects']:,}", decimal(d["bytes"])] for d in report["dags"]),
         )
+    if spared := report["spared"]["objects"]:
+        say(
+            f"Spared {spared:,} objects, {decimal(report['spared']['bytes'])}, that `keep` protects. "
+            "--include-kept takes them."
+        )
     for failure in report["failures"]:
         say(f"Not deleted: {failure['error']}")
     amount = (
@@ -126,6 +131,8 @@ def _age(seconds: int | None) -> str:
 def show(report: dict[str, Any]) -> None:
     for value in report["values"]:
         ref = value["reference"]
+        if "argument" in value:
+            say(f"Argument {value['argument']!r}:")
         say(ref["path"])
         say(f"{ref['type']} as {ref['format']}: {ref['row_count']:,} rows, {decimal(ref['size'])}")
         if ref.get("schema"):
@@ -137,6 +144,8 @@ def show(report: dict[str, Any]) -> None:
         if value["rows"]:
             table(value["columns"], value["rows"], plain=True)
             say("" if value["verified"] or report["verified"] else "These rows are not verified. --verify checks them.")
+    for name, text in report.get("small_values", {}).items():
+        say(f"Argument {name!r}: {text}")
     if report["more"]:
         say(f"And {report['more']:,} more values.")
     if report["verified"]:

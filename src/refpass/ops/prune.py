@@ -1,26 +1,38 @@
 """Deleting what nobody needs. Nothing goes until the whole listing is known to match the database."""
 
 import json
+import math
 import re
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
-from refpass.airflow import metadata_db
+from refpass.airflow import connections, metadata_db, settings
+from refpass.airflow.compat.runs import States
+from refpass.airflow.history import retention
+from refpass.airflow.history.index import Index
+from refpass.airflow.history.retention import Needed
 from refpass.errors import ConfigError, MissingData, RefpassError, brief, spooling
 from refpass.handoff.resolver import Resolver
 from refpass.storage import names, threads
-from refpass.storage.names import Name, Owner
-from refpass.storage.store import ObjectInfo, Store, log
+from refpass.storage.names import Name
+from refpass.storage.store import Store, log
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _TOKENS = re.compile(rf"(?<=-){names.TOKEN}")
 _PROGRESS_EVERY = 10_000
+_REFRESH_SECONDS = 5
+_CLOCK_SKEW = 2  # some stores round an object's time down to seconds
+_IS_UNFINISHED = "(state IS NULL OR state NOT IN ('success', 'failed'))"
+_UNFINISHED = f"FROM dag_run WHERE {_IS_UNFINISHED}"
+
+Connect = Callable[[], AbstractContextManager[metadata_db.Database]]
 
 
 def duration(text: str) -> float:
@@ -32,37 +44,67 @@ def duration(text: str) -> float:
 
 @dataclass
 class Rule:
-    """An object goes if it is older than `before`, its run is over, and none of the `referenced` tokens is its own."""
+    """An object goes if it is older than `before`, is not needed, and has none of the `referenced` tokens."""
 
     before: float
-    is_unfinished: Callable[[Owner], bool]
+    in_use: Callable[[], Needed]  # asked after the listing, and again while objects are deleted
+    kept_by_dag: Callable[[str], set[str]]  # given the name of a DAG's folder
     referenced: set[str] = field(default_factory=set)
     known_dags: set[str] | None = None
-
-    def selects(self, entry: ObjectInfo, name: Name) -> bool:
-        return entry.modified < self.before and name.token not in self.referenced and not self.is_unfinished(name.owner)
+    saved_before: float = math.inf  # what `refpass.save` wrote names no run, so any unfinished one may have
 
 
-def rule_from(db: metadata_db.Database, age: float, resolver: Resolver | None) -> Rule:
-    """With `resolver`, only orphans. The clock is read first, so whatever the database misses is too young."""
+def kept_stems(dag_folder: str, states: Callable[[str, str, Collection[str]], States]) -> set[str]:
+    base = settings.base()
+    index = Index(connections.open_store(base), base.uri, dag_folder)
+    return retention.kept(index, partial(states, names.text_of(dag_folder)), least_entries=0).stems
+
+
+def rule_from(connect: Connect, age: float, resolver: Resolver, *, orphans: bool) -> Rule:
+    """The clock is read first, so whatever the database misses is too young."""
     before = time.time() - age
-    runs = db.rows("SELECT dag_id, run_id FROM dag_run WHERE state IS NULL OR state NOT IN ('success', 'failed')")
-    unfinished = {names.owner(dag_id, run_id, "")[:2] for dag_id, run_id in runs}
-    tables = [name for name in ("dag", "dag_run") if name in db.tables]
-    dags = {names.segment(dag_id) for name in tables for (dag_id,) in db.rows(f"SELECT DISTINCT dag_id FROM {name}")}
-    return Rule(before, lambda owner: owner[:2] in unfinished, _referenced(db, resolver) if resolver else set(), dags)
+
+    def in_use() -> Needed:
+        with connect() as db:
+            unfinished = {
+                names.owner(dag_id, run_id, "")[:2]
+                for dag_id, run_id in db.rows(f"SELECT dag_id, run_id {_UNFINISHED}")
+            }
+            return Needed(lambda owner: owner[:2] in unfinished, _tokens(db, resolver, of_unfinished_runs=True))
+
+    def states(dag_id: str, task_id: str, run_ids: Collection[str]) -> States:
+        with connect() as db:
+            return db.task_states(dag_id, task_id, run_ids)
+
+    with connect() as db:
+        tables = [name for name in ("dag", "dag_run") if name in db.tables]
+        dags = {
+            names.segment(dag_id) for name in tables for (dag_id,) in db.rows(f"SELECT DISTINCT dag_id FROM {name}")
+        }
+        starts = db.rows(f"SELECT start_date {_UNFINISHED}") if db.has_column("dag_run", "start_date") else ()
+        first_start = min((metadata_db.as_time(start).timestamp() for (start,) in starts if start), default=math.inf)
+        referenced = _tokens(db, resolver, of_unfinished_runs=False) if orphans else set()
+    return Rule(before, in_use, partial(kept_stems, states=states), referenced, dags, first_start - _CLOCK_SKEW)
 
 
-def _referenced(db: metadata_db.Database, resolver: Resolver) -> set[str]:
-    """By the tokens in the text, which finds a reference in any wrapping, and a bare path too."""
-    sources: list[tuple[str, str, str | None]] = [(db.xcoms, "value", None)]
-    sources += [(name, "extra", name) for name in ("asset_event", "dataset_event") if name in db.tables]
+def _tokens(db: metadata_db.Database, resolver: Resolver, *, of_unfinished_runs: bool) -> set[str]:
+    """Those in the text of XComs, asset events and runs' conf. That finds a bare path too."""
+    sources: list[tuple[str, str, str | None, str]] = [
+        (db.xcoms, "value", None, f"(dag_id, run_id) IN (SELECT dag_id, run_id {_UNFINISHED})")
+    ]
+    if db.has_column("dag_run", "conf"):
+        sources.append(("dag_run", "conf", "dag_run", _IS_UNFINISHED))
+    for events in {"asset_event", "dataset_event"} & db.tables:
+        consumed = f"SELECT event_id FROM dagrun_{events} WHERE dag_run_id IN (SELECT id {_UNFINISHED})"
+        sources.append((events, "extra", events, f"id IN ({consumed})"))
     marks = {"a": "%xxh3:%", "b": "%-m%-t_-%", "c": "%-m%-t__-%", "d": "%saved-%"}
     tokens: set[str] = set()
     containers = []
-    for source, column, table in sources:
+    for source, column, table, is_unfinished in sources:
         tests = " OR ".join(f"{db.text(column, table)} LIKE :{name}" for name in marks)
-        for (fetched,) in db.rows(f"SELECT {db.raw(column, table)} FROM {source} WHERE {tests}", **marks):
+        tests = "conf IS NOT NULL" if column == "conf" else tests  # on 2.x it is a pickle, whose NULs would end a LIKE
+        where = f"({tests}) AND {is_unfinished}" if of_unfinished_runs else tests
+        for (fetched,) in db.rows(f"SELECT {db.raw(column, table)} FROM {source} WHERE {where}", **marks):
             text = metadata_db.as_text(fetched)
             tokens.update(_TOKENS.findall(text))
             containers += metadata_db.refs_in(text) if "nested" in text else []
@@ -75,28 +117,47 @@ def _referenced(db: metadata_db.Database, resolver: Resolver) -> set[str]:
     return tokens
 
 
-def prune(store: Store, prefix: str, rule: Rule, *, delete: bool) -> dict[str, Any]:
+def prune(store: Store, prefix: str, rule: Rule, *, delete: bool, include_kept: bool = False) -> dict[str, Any]:
+    spared: Counter[str] = Counter()
     with spooling():
         spool = tempfile.TemporaryFile("w+")  # noqa: SIM115
     with spool:
         listed, dags = 0, set()
-        for listed, entry in enumerate(store.list(prefix), 1):
+        for listed, info in enumerate(store.list(prefix), 1):
             if listed % _PROGRESS_EVERY == 0:
                 log.info("Listed %s objects", f"{listed:,}")
-            if name := names.recognize(entry.uri):
+            if name := names.recognize(info.uri):
                 dags |= {name.owner.dag} if name.owner.dag and not name.temporary else set()
-                if rule.selects(entry, name):
+                before = rule.before if name.owner.dag else min(rule.before, rule.saved_before)
+                if info.modified < before and name.token not in rule.referenced:
                     with spooling():
-                        print(json.dumps([entry.uri, entry.size, _label(name)]), file=spool)
+                        print(json.dumps([info.uri, info.size]), file=spool)
         if rule.known_dags is not None and dags and dags.isdisjoint(rule.known_dags):
             raise ConfigError(
                 f"the database knows none of the DAGs below {prefix}, such as {names.text_of(min(dags))!r}. "
                 "Is it the right one? Nothing was deleted. If those DAGs are all gone for good, add --unknown-dags."
             )
+        kept = set[str]().union(*(() if include_kept else map(rule.kept_by_dag, dags)))
         with spooling():
             spool.seek(0)
-        report = _carry_out(map(json.loads, spool), store if delete else None)
+        report = _carry_out(_unneeded(map(json.loads, spool), rule, kept, spared), store if delete else None)
+    report["spared"] = {"objects": spared["objects"], "bytes": spared["bytes"]}
     return {"prefix": prefix, "dry_run": not delete, "listed": listed, **report}
+
+
+def _unneeded(old: Iterator[Any], rule: Rule, kept: set[str], spared: Counter[str]) -> Iterator[tuple[str, int, str]]:
+    """A run may be cleared at any time, so what is in use is looked up again every few seconds."""
+    needed, asked = rule.in_use(), time.monotonic()
+    for path, size in old:
+        if time.monotonic() - asked > _REFRESH_SECONDS:
+            needed, asked = rule.in_use(), time.monotonic()
+        needed.kept = kept
+        if (name := names.recognize(path)) is None or needed.is_read(name):
+            continue
+        if needed.is_kept(name):
+            spared.update(objects=1, bytes=size)
+        else:
+            yield path, size, _label(name)
 
 
 def _label(name: Name) -> str:

@@ -112,6 +112,9 @@ def _explained(verb: str, path: str) -> Iterator[None]:
         yield
     except OSError as error:
         if verb == "read" and error.errno in (errno.ENOENT, errno.ENOTDIR):
+            name = names.recognize(path)
+            if name and name.owner.dag and os.path.isdir(name.stem.rsplit("/", 3)[0]):  # the DAG does write here
+                raise MissingData(f"{path} does not exist on {socket.gethostname()}.") from None
             raise MissingData(
                 f"{path} does not exist on {socket.gethostname()}. If it was written on another machine, the folder "
                 "is not shared: set [refpass] base_uri to a bucket or a shared mount."

@@ -122,7 +122,10 @@ class VerifiedFile:
         try:
             yield
         except MissingData as error:
-            raise MissingData(f"{error} It may have been cleaned up or pruned. {self._remedy()}") from None
+            raise MissingData(
+                f"{error} refpass.cleanup() or prune may have deleted it: to read an earlier run, "
+                f"give its task keep=N. {self._remedy()}"
+            ) from None
 
     def _remedy(self) -> str:
         return f"Clear the producing task{f' {self.producer!r}' if self.producer else ''} to write it again."

@@ -1,5 +1,6 @@
 """`refpass.register`: the classes that users and libraries have taught refpass to store."""
 
+import builtins
 import logging
 import re
 import sys
@@ -62,7 +63,7 @@ def register(
     if not isinstance(cls, type) and not (isinstance(cls, str) and _DOTTED_NAME.fullmatch(cls)):
         raise ConfigError(f"register takes a class, or a name such as 'sklearn.base.BaseEstimator', not {brief(cls)}.")
     dotted = cls if isinstance(cls, str) else _dotted_name(cls)
-    if dotted.startswith("builtins."):
+    if _is_built_in(cls) if isinstance(cls, type) else dotted.startswith("builtins."):
         raise ConfigError(f"refpass stores {dotted} by itself. Register a class of your own or of a library.")
     if not callable(dump) or not callable(load):
         raise ConfigError(f"dump and load must be functions, to register {dotted}.")
@@ -72,6 +73,10 @@ def register(
         _registrations.pop(name or dotted, None)  # the latest registration of a class wins
         _registrations[name or dotted] = Registration(name or dotted, cls, dump, load)
         _find.cache_clear()
+
+
+def _is_built_in(cls: type) -> bool:
+    return cls is type(None) or getattr(builtins, cls.__name__, None) is cls
 
 
 def _dotted_name(cls: type) -> str:
@@ -99,7 +104,7 @@ def _load_entry_points() -> None:
 
 def find(cls: type) -> Registration | None:
     """The registration of the class, or else of its nearest base."""
-    return None if cls.__module__ == "builtins" else _find(cls)
+    return None if _is_built_in(cls) else _find(cls)
 
 
 @lru_cache(maxsize=1024)

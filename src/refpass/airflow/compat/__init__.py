@@ -79,10 +79,6 @@ def is_context(value: Any) -> bool:
     return is_mapping and "ti" in value and is_task_instance(value["ti"])
 
 
-def running_task_instance() -> TaskInstance:
-    return find("_CURRENT_CONTEXT")[-1]["ti"]
-
-
 def current_dag() -> Dag | None:
     dags = find("DagContext")
     return dags.get_current_dag() if is_airflow_2() else dags.get_current()

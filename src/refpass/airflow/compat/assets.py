@@ -1,8 +1,8 @@
 """Assets and their events. Airflow 2.11 calls them datasets."""
 
 from collections.abc import Iterator
-from types import SimpleNamespace
-from typing import Any
+from datetime import datetime
+from typing import Any, NamedTuple
 
 from refpass.airflow.compat import Context
 from refpass.airflow.compat.internals import find, is_airflow_2, is_instance
@@ -43,16 +43,39 @@ def outlet_extras(context: Context) -> Iterator[dict[str, Any]]:
                 yield event.extra
 
 
-def triggering_events(asset: Any, context: Context) -> list[Any]:
-    if is_airflow_2():
-        return list(context["triggering_dataset_events"].get(asset.uri, ()))
-    return list(context["triggering_asset_events"].get(asset, ()))
+class Event(NamedTuple):
+    timestamp: datetime
+    extra: dict[str, Any]
+    dag_id: str | None  # these are of the task that emitted it
+    run_id: str | None
+    task_id: str | None
+    map_index: int
+    partition: str | None
 
 
-def latest_event(asset: Any) -> list[Any]:
+def _as_event(event: Any) -> Event:
+    index = -1 if event.source_map_index is None else event.source_map_index
+    source = (event.source_dag_id, event.source_run_id, event.source_task_id, index)
+    return Event(event.timestamp, event.extra or {}, *source, getattr(event, "partition_key", None))
+
+
+def latest_events(asset: Any, count: int) -> list[Event]:
+    """The newest first."""
     if is_airflow_2():
         with find("create_session")() as session:
             events = find("InletEventsAccessors")([asset], session=session)[asset]
-            return [SimpleNamespace(extra=event.extra, timestamp=event.timestamp) for event in events[-1:]]
+            return list(map(_as_event, events[max(len(events) - count, 0) :]))[::-1]
     events = find("InletEventsAccessors")([asset])[asset]
-    return list(events.ascending(False).limit(1) if hasattr(events, "limit") else events[-1:])
+    return list(
+        map(_as_event, events.ascending(False).limit(count) if hasattr(events, "limit") else events[::-1][:count])
+    )
+
+
+def name_of(asset: Any) -> str:
+    return str(getattr(asset, "name", None) or asset.uri)
+
+
+def triggering_events(asset: Any, context: Context) -> list[Event]:
+    if is_airflow_2():
+        return list(map(_as_event, context["triggering_dataset_events"].get(asset.uri, ())))
+    return list(map(_as_event, context["triggering_asset_events"].get(asset, ())))

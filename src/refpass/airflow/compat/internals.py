@@ -34,6 +34,7 @@ INTERNALS = {
     "task": _in("airflow.decorators", _SDK),
     "AirflowPlugin": Internal({V2: "airflow.plugins_manager"}),
     "AirflowSkipException": Internal({V2: "airflow.exceptions", V3_2: f"{_SDK}.exceptions"}),
+    "TaskDeferred": Internal({V2: "airflow.exceptions", V3_2: f"{_SDK}.exceptions"}),
     "AirflowNotFoundException": Internal({V2: "airflow.exceptions", V3_2: f"{_SDK}.exceptions"}),
     "BaseHook": Internal({V2: "airflow.hooks.base", V3_1: f"{_SDK}.bases.hook"}, ("get_connection",)),
     "get_fs": Internal({V2: "airflow.io", V3_1: f"{_SDK}.io"}),
@@ -43,6 +44,12 @@ INTERNALS = {
     "KNOWN_CONTEXT_KEYS": Internal({V2: "airflow.utils.context", V3_2: f"{_SDK}.definitions.context"}),
     "Context": _in("airflow.utils.context", None),  # on 3.x it is a dict
     "DagContext": _in("airflow.models.dag", f"{_SDK}.definitions._internal.contextmanager"),
+    "TaskInstance": _in("airflow.models", None),
+    "GetPreviousDagRun": _in(None, f"{_SDK}.execution_time.comms"),
+    "GetDagRun": Internal({V2: None, V3_2: f"{_SDK}.execution_time.comms"}),
+    "RuntimeTaskInstance": _in(
+        None, f"{_SDK}.execution_time.task_runner", "get_task_states", "get_dr_count", "get_ti_count"
+    ),
     "DagRun": _in("airflow.models", None, "find"),
     "create_session": _in("airflow.utils.session", None),
     # Tasks
@@ -77,7 +84,7 @@ INTERNALS = {
     "MappedArgument": _in("airflow.models.expandinput", f"{_SDK}.definitions._internal.expandinput", "_input", "_key"),
     "LazyXComSequence": _in("airflow.models.xcom:LazyXComSelectSequence", f"{_SDK}.execution_time.lazy_sequence"),
     "BaseXCom": _in("airflow.models.xcom", f"{_SDK}.bases.xcom", "serialize_value", "deserialize_value"),
-    "XCom": _in("airflow.models.xcom", f"{_SDK}.execution_time.xcom"),
+    "XCom": _in("airflow.models.xcom", f"{_SDK}.execution_time.xcom", "get_one"),
     "XComEncoder": Internal({V2: "airflow.utils.json"}),
     "XComDecoder": Internal({V2: "airflow.utils.json"}),
     # Assets, which 2.11 calls datasets
@@ -150,7 +157,8 @@ def is_subclass(cls: Any, *names: str) -> bool:
 
 def is_instance(value: object, *names: str) -> bool:
     """By the value's own type, since `isinstance` makes the proxies in a 2.x context warn."""
-    return is_subclass(type(value), *names)
+    cls: Any = type(value)
+    return is_subclass(cls, *names)
 
 
 def missing() -> list[str]:

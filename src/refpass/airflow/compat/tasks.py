@@ -164,9 +164,17 @@ def starts_in_the_triggerer(task: Operator) -> bool:
     return bool(argument(task, "start_from_trigger"))
 
 
+def is_deferral(error: BaseException) -> bool:
+    return is_instance(error, "TaskDeferred")
+
+
 def is_resumed(ti: Any) -> bool:
     """Whether the task was deferred, so that another process ran its first part."""
     return bool(getattr(getattr(ti, "_ti_context_from_server", ti), "next_method", None))
+
+
+def waits_for_its_run(task: Operator) -> bool:
+    return bool(argument(task, "wait_for_completion"))
 
 
 def nested_template_fields(value: object) -> list[str]:

@@ -9,11 +9,12 @@ from refpass.airflow.compat import TaskInstance, base_xcom, conf
 from refpass.airflow.compat.internals import find, is_airflow_2, is_instance, is_subclass
 
 RETURN_KEY = "return_value"
+INPUTS_KEY = "refpass_inputs"
 
 
 def is_airflows_own_key(key: str) -> bool:
-    """The scheduler and the API server read these straight from the database."""
-    return key in ("skipmixin_key", "past_depends_met") or key.startswith("_link_")
+    """The scheduler, the API server and `refpass.Client` read these straight from the database."""
+    return key in ("skipmixin_key", "past_depends_met", INPUTS_KEY) or key.startswith("_link_")
 
 
 def to_row_bytes(serialized: object) -> bytes:

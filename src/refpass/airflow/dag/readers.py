@@ -12,8 +12,10 @@ from refpass.airflow.dag.pulls import Pull
 from refpass.airflow.dag.signatures import positional_names, spec_of
 from refpass.airflow.dag.spec import has_inputs, is_enabled, output_of, specs_of
 from refpass.airflow.dag.templates import Lookups, Reading, Use
+from refpass.airflow.history.previous import Previous
 from refpass.handoff.annotations import AS_STORED, ArgumentSpec
 from refpass.handoff.placeholders import UNPACKED_FIELDS
+from refpass.values import walk
 
 
 class Via(enum.Enum):
@@ -78,6 +80,18 @@ def declared(operator: Operator) -> dict[str, Any]:
     args = fields.pop("op_args") if isinstance(fields.get("op_args"), list | tuple) else ()
     kwargs = fields.pop("op_kwargs") if isinstance(fields.get("op_kwargs"), dict) else {}
     return fields | dict(zip(positional_names(function, len(args)), args, strict=True)) | kwargs
+
+
+def previous_of(task: Operator) -> list[Previous]:
+    """Each `refpass.previous` among a task's arguments."""
+    fields = [tasks.argument(task, name) for name in tasks.operator_class(task).template_fields]
+    return [
+        each for level in walk.levels([fields, tasks.expansion(task)], strict=False) for each in level.only(Previous)
+    ]
+
+
+def previous_in(dag: Dag) -> list[Previous]:
+    return [each for task in dag.tasks for each in previous_of(task)]
 
 
 def is_fan_in(producer: Operator, consumer: Operator) -> bool:

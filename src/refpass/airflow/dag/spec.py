@@ -33,16 +33,31 @@ class Output:
     exact: bool = True
     chunk_rows: int | None = None
     contract: Contract = field(default_factory=Contract)
+    keep: int | None = None
+    on_schema_change: str = "ignore"
+    max_row_drop: float | None = None
     by_enable: bool = False  # nobody asked for it on this task, so Airflow's behavior wins where the two differ
 
     def __post_init__(self) -> None:
         check_count("chunk_rows", self.chunk_rows, least=1)
+        check_count("keep", self.keep, least=1)
+        if self.on_schema_change not in ("ignore", "warn", "fail"):
+            raise ConfigError(
+                f"on_schema_change must be 'ignore', 'warn' or 'fail', not {brief(self.on_schema_change)}."
+            )
+        drop = self.max_row_drop
+        if drop is not None and (isinstance(drop, bool) or not isinstance(drop, int | float) or not 0 <= drop <= 1):
+            raise ConfigError(f"max_row_drop must be a fraction from 0 to 1, such as 0.5 for half, not {brief(drop)}.")
         if type(self.exact) is not bool:
             raise ConfigError(f"exact must be True or False, not {brief(self.exact)}.")
         if self.conn_id is not None and not isinstance(self.conn_id, str):
             raise ConfigError(f"conn_id must be the name of a connection, not a {type(self.conn_id).__name__}.")
         if self.uri is not None or self.format is not None:
             self._check_location()
+
+    @property
+    def checks_drift(self) -> bool:
+        return self.on_schema_change != "ignore" or self.max_row_drop is not None
 
     def _check_location(self) -> None:
         from refpass import formats  # most tasks need neither, and each import slows down the parsing of a DAG

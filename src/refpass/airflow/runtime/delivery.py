@@ -14,6 +14,7 @@ from refpass.airflow.serializer import REFUSED, Trial
 from refpass.errors import ConfigError
 from refpass.handoff import placeholders, results, separating, xcom
 from refpass.handoff.annotations import AS_STORED, ArgumentSpec
+from refpass.handoff.drift import DriftCheck
 from refpass.handoff.placeholders import Placeholder
 from refpass.handoff.results import PlannedResult, Rules
 from refpass.storage.store import log
@@ -108,6 +109,7 @@ def decide(
     promised: ArgumentSpec = AS_STORED,
     wants_pointer: bool = False,
     is_member: bool = False,
+    drift: DriftCheck | None = None,
 ) -> Delivery:
     """Raises ConfigError if a reader would get a reference in place of the data."""
     returned, value = value, separating.prepare(value, exact=output.exact)
@@ -129,5 +131,5 @@ def decide(
     fields = {"keep_type": True} if keeps_type else {}
     options = WriteOptions(output.format, output.exact, one_file=wants_pointer, fields=fields)
     return Delivery(
-        returned, value, output, Rules(subject, options, output.contract, wanted, output.chunk_rows), outcomes
+        returned, value, output, Rules(subject, options, output.contract, wanted, output.chunk_rows, drift), outcomes
     )

@@ -4,22 +4,25 @@ import inspect
 from functools import cached_property
 from typing import Any
 
-from refpass import reference
 from refpass.airflow import compat, connections, settings
 from refpass.airflow.backend import envelopes
 from refpass.airflow.compat import Context, Operator, loops, tasks, xcoms
 from refpass.airflow.compat.assets import is_asset
 from refpass.airflow.dag import readers, signatures
 from refpass.airflow.dag.spec import TaskSpec
-from refpass.airflow.runtime import assets
+from refpass.airflow.history import results as history
+from refpass.airflow.history.previous import Previous
+from refpass.airflow.history.results import Earlier
+from refpass.airflow.runtime import origins
 from refpass.errors import ConfigError, about
-from refpass.handoff import placeholders
-from refpass.handoff.annotations import AS_STORED, ArgumentSpec, Shape
+from refpass.handoff import inputs_record, placeholders, printed
+from refpass.handoff.annotations import AS_STORED, ArgumentSpec
 from refpass.handoff.arguments import FanIn, Receiver
 from refpass.reference import Ref, is_stored
 from refpass.transfer.copies import Copies
 from refpass.values import tables, walk
 
+_HAS_RECORD = "_refpass_has_record"
 _NEVER_TEMPLATED = ("builtins", "datetime", "decimal", "uuid")
 
 
@@ -29,6 +32,7 @@ class TaskInputs:
     def __init__(self, context: Context | None) -> None:
         self._context: Context = context
         self.copies = Copies()
+        self._record: dict[str, inputs_record.Node] = {}
         self._objects_seen: set[int] = set()
         if context is None:
             self._resolver = connections.resolver()
@@ -47,30 +51,74 @@ class TaskInputs:
         declared = readers.declared(self._task) if own else {}
         spare = next((p.name for p in parameters.values() if p.kind is p.VAR_KEYWORD), "")
 
-        def resolve(name: str, value: Any) -> Any:
-            if compat.is_context(value) or loops.is_loop(value):
-                return self._callback_argument(value)
+        pending: dict[str, tuple[Any, ArgumentSpec]] = {}
+        given = dict(zip(signatures.positional_names(function, len(args)), args, strict=True))
+        for name, value in (given | kwargs).items():
             is_context = own and declared.get(name) is None and name in compat.context_keys()
             if is_context and not (readers.has_unknown_arguments(self._task) and placeholders.refs(value)):
-                return value
+                continue
+            if compat.is_context(value) or loops.is_loop(value):
+                continue
             parameter = parameters.get(name.partition("[")[0]) or parameters.get(spare)
             with about(self._subject(f"argument {name!r}")):
                 wanted = signatures.spec_of(function, parameter.name if parameter else "", spec.local_names)
-                if spec.inputs_by_enable and not wanted.mentions_refpass:
-                    value = self._plain(self._regathered(value, declared.get(name)))
-                    if all(
-                        ref.get("keep_type")
-                        for ref in _references_to_convert(_with_lines_read(value, wanted) if wanted.is_data else value)
-                    ):
-                        return self.resolve(f"argument {name!r}", value, AS_STORED)
-                if wanted.is_stream and not streams:
+                wanted = wanted.as_optional() if parameter and parameter.default is None else wanted
+                pending[name] = self._fetch(
+                    name, value, wanted, declared.get(name), by_enable=spec.inputs_by_enable, own=own
+                )
+                if pending[name][1].is_stream and not streams:
                     raise ConfigError("a stream cannot reach a subprocess. Annotate it as a table or a list.")
-            if parameter and parameter.default is None:
-                wanted = wanted.as_optional()
-            return self.resolve(f"argument {name!r}", value, wanted, declared.get(name))
+        if own:
+            self._push_record()
 
-        names = signatures.positional_names(function, len(args))
-        return tuple(map(resolve, names, args)), {name: resolve(name, value) for name, value in kwargs.items()}
+        def resolve(name: str, value: Any) -> Any:
+            if name not in pending:
+                return self.served_loop(value) if loops.is_loop(value) else value
+            return self._receive(f"argument {name!r}", *pending[name], declared.get(name))
+
+        return tuple(map(resolve, given, args)), {name: resolve(name, value) for name, value in kwargs.items()}
+
+    def _fetch(
+        self, name: str, value: Any, wanted: ArgumentSpec, declared: Any, *, by_enable: bool = False, own: bool = False
+    ) -> tuple[Any, ArgumentSpec]:
+        """An argument as it is in XCom, and what is wanted of it. No stored data is read yet."""
+        if self._context is None:
+            if isinstance(value, Previous):
+                raise ConfigError("refpass.previous needs a running task. In a unit test, pass the data itself.")
+            return value, wanted
+        keeps_type = by_enable and not wanted.mentions_refpass and not isinstance(value, Previous)
+        earlier: dict[int, Earlier] = {}
+        if wanted.is_data and is_asset(value) and not keeps_type:
+            wanted = wanted.as_rows()  # however many events there are
+            earlier[id(value)] = history.of_triggering_events(value, wanted, self._context)
+        for level in walk.levels(value, strict=False):
+            for each in level.only(Previous):
+                earlier[id(each)] = history.of_previous(each, wanted if each is value else AS_STORED, self._context)
+        fetched = self._fetched(self._regathered(value, declared))
+        if own and (node := origins.of_argument(self._task, name, fetched, earlier)) is not None:
+            self._record[name] = node
+        if earlier:
+            fetched = walk.replace(fetched, lambda part: id(part) in earlier, lambda part: earlier[id(part)].value)
+        fetched = self._plain(fetched)
+        fetched = printed.with_lines_read(fetched, wanted)
+        is_as_before = keeps_type and all(ref.get("keep_type") for ref in _references_to_convert(fetched))
+        if is_as_before and name in self._record:
+            self._record[name] |= {"keep_type": True} if self._record[name] else {}
+        return fetched, AS_STORED if is_as_before else wanted
+
+    def _fetched(self, value: Any) -> Any:
+        """Lazy sequences as lists, so that they are fetched only once."""
+        if xcoms.is_lazy_results(type(value)):
+            return FanIn(xcoms.fetch_all(value))
+        is_nested = walk.is_container(type(value)) and _needs_work(value)
+        return walk.Walker().rebuild(value, self._fetched) if is_nested else value
+
+    def _push_record(self) -> None:
+        """Before any data is read, so that it is there if reading fails or the worker is killed."""
+        ti = self._context["ti"]
+        if self._record and not tasks.is_resumed(ti) and not ti.task.__dict__.get(_HAS_RECORD):
+            ti.task.__dict__[_HAS_RECORD] = True  # a sensor's function is called again and again
+            ti.xcom_push(xcoms.INPUTS_KEY, inputs_record.pack(self._record))
 
     def _callback_argument(self, value: Any) -> Any:
         if loops.is_loop(value):
@@ -85,28 +133,33 @@ class TaskInputs:
 
     def resolve_fields(self, operator: Operator, *, with_arguments: bool) -> None:
         """Put the data into an operator's template fields. A function's arguments wait for their annotations."""
-        for name in operator.template_fields:
-            if with_arguments or name not in placeholders.UNPACKED_FIELDS:
+        names = [
+            name for name in operator.template_fields if with_arguments or name not in placeholders.UNPACKED_FIELDS
+        ]
+        declared = {name: tasks.argument(self._task, name) for name in names}
+        fetched = {}
+        for name in names:
+            with about(self._subject(f"field {name!r}")):
                 value = getattr(operator, name, None)
-                data = self.resolve(f"field {name!r}", value, AS_STORED, tasks.argument(self._task, name))
-                if data is not value:
-                    setattr(operator, name, data)
-                    if name == "templates_dict":  # the operator has copied it into the context
-                        self._context[name] = data
+                fetched[name], _ = self._fetch(name, value, AS_STORED, declared[name], own=with_arguments)
+        if with_arguments:
+            self._push_record()
+        for name in names:
+            data = self._receive(f"field {name!r}", fetched[name], AS_STORED, declared[name])
+            if data is not getattr(operator, name, None):
+                setattr(operator, name, data)
+                if name == "templates_dict":  # the operator has copied it into the context
+                    self._context[name] = data
 
-    def resolve(self, what: str, value: Any, wanted: ArgumentSpec, declared: Any = None) -> Any:
-        subject = self._subject(what)
-        if self._context is not None:
-            with about(subject):
-                if wanted.is_data and is_asset(value):
-                    wanted = wanted.as_rows()  # however many events there are
-                    value = assets.attached(value, wanted, self._context)
-                value = self._plain(self._regathered(value, declared))
-                if wanted.is_data:
-                    value = _with_lines_read(value, wanted)
-            if not xcoms.is_xcom_arg(declared):
-                self._resolve_inside_objects(what, value)
-        return Receiver(subject, self._resolver, self.copies).receive(value, wanted)
+    def resolve(self, what: str, value: Any, wanted: ArgumentSpec) -> Any:
+        with about(self._subject(what)):
+            fetched = self._fetch(what, value, wanted, None)
+        return self._receive(what, *fetched, None)
+
+    def _receive(self, what: str, value: Any, wanted: ArgumentSpec, declared: Any) -> Any:
+        if self._context is not None and not xcoms.is_xcom_arg(declared):
+            self._resolve_inside_objects(what, value)
+        return Receiver(self._subject(what), self._resolver, self.copies).receive(value, wanted)
 
     def _resolve_inside_objects(self, what: str, value: Any) -> None:
         """Airflow also puts results into the template fields of an object in an argument."""
@@ -168,19 +221,6 @@ class TaskInputs:
         ):
             raise ConfigError("this worker lacks the XCom backend. Set [core] xcom_backend to refpass.XComBackend.")
         return self._resolver.resolve(ref).item(self._context["ti"].map_index)
-
-
-def _with_lines_read(value: Any, wanted: ArgumentSpec) -> Any:
-    """The output of `refpass put`, from one task or from each instance of one. A list of text stays text."""
-    if (
-        isinstance(value, list)
-        and not wanted.is_list_of_scalars
-        and not (wanted.shape is Shape.LIST and wanted.member().is_open)
-    ):
-        refs = [reference.from_line(each) for each in value] if value and reference.from_line(value[0]) else [None]
-        return type(value)(refs) if all(refs) else value
-    accepts_text = any(option.origin is str for option in (wanted, *wanted.alternatives))
-    return value if accepts_text else reference.from_line(value) or value
 
 
 def _holds_results(declared: Any) -> bool:

@@ -13,7 +13,9 @@ from refpass.airflow.compat.xcoms import RETURN_KEY
 from refpass.airflow.dag import needs
 from refpass.airflow.dag.readers import DagReaders, Reader
 from refpass.airflow.dag.spec import Output, is_enabled
-from refpass.airflow.runtime import assets, delivery, uri_template
+from refpass.airflow.history import recording
+from refpass.airflow.history.results import EXTRA_KEY
+from refpass.airflow.runtime import delivery, uri_template
 from refpass.airflow.runtime.delivery import Delivery
 from refpass.airflow.runtime.inputs import TaskInputs
 from refpass.errors import ConfigError, LossyValue, about
@@ -50,6 +52,15 @@ class TaskOutput:
             formats.chosen_by_user(output.format, self._suffix)
             if self._own or ((promised.is_table or promised.is_stream) and self._ti.task.do_xcom_push):
                 self._destination(RETURN_KEY, fixed_path=True)
+            keep = recording.keep_of(context["dag"], self._ti.task_id)
+            self._recorder = recording.Recorder(output, context, keep) if keep or output.checks_drift else None
+        self._drift = self._recorder.drift if self._recorder else None
+
+    def close(self) -> None:
+        """Call this when the task has its results, or is deferred."""
+        if self._recorder:
+            with about(self._subject):
+                self._recorder.close()
 
     @cached_property
     def _readers(self) -> list[Reader]:
@@ -86,11 +97,14 @@ class TaskOutput:
             return results.write(planned, decided.rules, self._destination(key, fixed_path=fixed_path))
 
         try:
-            return write(decided.plan())
+            sent = write(decided.plan())
         except LossyValue:
             if (planned := decided.plan_through_airflow()) is None:
                 raise
-            return write(planned)
+            sent = write(planned)
+        if self._recorder:
+            self._recorder.add(key, sent, decided.value)
+        return sent
 
     def pushed(self, key: str, value: Any) -> Any:
         """What goes through XCom for an `xcom_push`."""
@@ -121,7 +135,9 @@ class TaskOutput:
         if tasks.is_short_circuit(cls) or (tasks.is_python_operator(cls) and not tasks.decides_what_runs(cls)):
             return self.publish(value)
         is_a_decision = tasks.decides_what_runs(cls) or value is None or type(value) is str
-        if not self._output.by_enable and (self._output.uri or self._output.chunk_rows or not is_a_decision):
+        if not self._output.by_enable and (
+            self._output.uri or self._output.chunk_rows or self._drift or not is_a_decision
+        ):
             raise ConfigError(
                 f"{self._subject}: {tasks.label(cls)} uses its function's result itself, so `output` cannot store it. "
                 f"Remove it from the function, and build the task with refpass.output({cls.__name__})."
@@ -136,18 +152,23 @@ class TaskOutput:
         has_events = not output.by_enable and any(True for _ in outlet_extras(self._context))
         with about(self._subject), _skipping():
             if not (task.do_xcom_push or output.uri or has_events):
-                results.check_only(value, Rules(self._subject, contract=output.contract), quiet=True)
+                results.check_only(value, Rules(self._subject, contract=output.contract, drift=self._drift), quiet=True)
                 return value
             value = self._passed_on(value) if is_ref(value) else value
             split = {key: self._decide_key(key, value[key], is_member=True) for key in self._keys_to_split(value)}
             pointers = self._pointer_keys(value) - split.keys()
-            options = {"promised": self._promised, "wants_pointer": bool(pointers)}
+            options = {"promised": self._promised, "wants_pointer": bool(pointers), "drift": self._drift}
             decided = self._decide(RETURN_KEY, value, output, self._subject, **options)
             sent = self._send(RETURN_KEY, decided, fixed_path=True)
             for key in sorted(pointers):
                 self._push(key, _pointer(sent, key))
             attached = self._attach(sent) if has_events and sent is not None else None
-            is_kept = attached is not None or tasks.is_dag_result(task) or (sent is value and output.uri)
+            # With `keep`, an asset's data goes when its turn comes.
+            is_kept = (
+                (attached is not None and not output.keep)
+                or tasks.is_dag_result(task)
+                or (sent is value and output.uri)
+            )
             self._keep([sent, attached], always=bool(is_kept))
         task.multiple_outputs = False  # Airflow would split a reference into its fields
         for key, member in split.items():
@@ -188,12 +209,14 @@ class TaskOutput:
     def _passed_on(self, ref: Any) -> Any:
         """A returned reference travels as itself, and its data is read only to be checked or cut into chunks."""
         output = self._output
-        if output.chunk_rows or output.contract.check:
+        if output.chunk_rows or output.contract.check or self._drift:
             self._inputs = TaskInputs(self._context)  # a copy that it makes lasts as long as it does
             data = self._inputs.resolve("the result", ref, AS_STORED)
             if output.chunk_rows:
                 return data
             output.contract.enforce_check(data)
+            if self._drift:
+                self._drift.enforce(data, self._subject)
         if self._own and not uri.is_below(str(ref.get("path")), [self._own.uri]):
             log.warning("%s returned a reference, so nothing is written to %s.", self._subject, self._own.uri)
         return ref
@@ -207,7 +230,9 @@ class TaskOutput:
         if placeholders.outermost(outline):
             outline = results.store(outline, self._destination(RETURN_KEY, fixed_path=False), WriteOptions())
         for extra in outlet_extras(self._context):
-            extra[assets.EXTRA_KEY] = outline
+            extra[EXTRA_KEY] = outline
+        if self._recorder:
+            self._recorder.add(RETURN_KEY, outline)
         return outline
 
     def _keep(self, sent: Any, *, always: bool) -> None:

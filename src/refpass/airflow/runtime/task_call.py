@@ -76,7 +76,14 @@ class _Call:
                 stack.enter_context(serving.pushes_stored(self._context, self._output))
             if self._is_own:
                 stack.callback(_entered.reset, _entered.set((*_entered.get(), self._spec)))
-            yield
+            try:
+                yield
+            except BaseException as error:
+                if self._output and tasks.is_deferral(error):
+                    self._output.close()
+                raise
+            if self._output:
+                self._output.close()
 
     def _end(self) -> None:
         """Some operators only start their work when the function has ended, as `@task.bash` does."""

@@ -1,0 +1,1 @@
+"""Earlier runs: which they are, what they stored, and how long that is needed."""

@@ -1,0 +1,91 @@
+"""`refpass.previous`: an argument that stands for earlier runs' results. It is imported while a DAG is parsed."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from refpass.airflow import compat
+from refpass.airflow.compat import assets
+from refpass.airflow.dag.spec import has_inputs
+from refpass.errors import ConfigError, brief, check_count
+
+
+@dataclass(frozen=True, repr=False)
+class Previous:
+    source: Any  # a task id, or an asset
+    dag_id: str | None
+    key: str
+    runs: int
+    min_runs: int
+    within: timedelta | None
+
+    @property
+    def source_name(self) -> str:
+        if not isinstance(self.source, str):
+            return f"the asset {assets.name_of(self.source)!r}"
+        return f"task {self.source!r}" + (f" of DAG {self.dag_id!r}" if self.dag_id else "")
+
+    def __repr__(self) -> str:
+        """It goes into the serialized DAG, so it must be the same at every parse."""
+        options = f"key={self.key!r}, runs={self.runs}, min_runs={self.min_runs}, within={self.within}"
+        return f"refpass.previous({self.source_name}, {options})"
+
+    def resolve(self, context: Any) -> "Previous":
+        """Airflow 3 calls this while it renders a task's arguments."""
+        task = context["dag"].get_task(context["ti"].task_id)
+        if not has_inputs(task):
+            raise ConfigError(
+                f"task {task.task_id!r} takes refpass.previous, which only `inputs` can turn into data. "
+                "Use @refpass.task or @refpass.inputs on it."
+            )
+        return self
+
+    @property
+    def template_fields(self) -> tuple[()]:
+        """Airflow 2 looks at this instead."""
+        if (context := compat.current_context()) is not None:
+            self.resolve(context)
+        return ()
+
+
+def previous(
+    source: Any,
+    *,
+    dag_id: str | None = None,
+    key: str = "return_value",
+    runs: int = 1,
+    min_runs: int | None = None,
+    within: timedelta | None = None,
+) -> Any:
+    """An argument that gets the result of an earlier run. The task needs `inputs`. It adds no dependency.
+
+    Args:
+        source: The id of a task, or an asset.
+        dag_id: The task's DAG, if it is another one. That task must have `keep`.
+        key: The XCom key.
+        runs: How many runs to take. Several arrive as a fan-in, oldest first.
+        min_runs: Fail if fewer runs are found. The default is `runs`. With none at all, an Optional argument is None.
+        within: Look no further back than this.
+
+    Example:
+        @refpass.task
+        def merge(new: pd.DataFrame, so_far: pd.DataFrame | None) -> pd.DataFrame: ...
+
+        merge(extract(), refpass.previous("merge"))
+    """
+    if assets.is_asset(source):
+        if dag_id is not None or key != "return_value":
+            raise ConfigError(
+                "an asset's events carry its producer's result, so previous takes no dag_id or key for it."
+            )
+    elif not isinstance(source, str) or not source:
+        raise ConfigError(f"previous takes a task id, such as 'merge', or an asset, not {brief(source)}.")
+    if not isinstance(key, str) or not (dag_id is None or isinstance(dag_id, str)):
+        raise ConfigError(f"dag_id and key must be text, not {brief(dag_id)} and {brief(key)}.")
+    check_count("runs", 0 if runs is None else runs, least=1)
+    check_count("min_runs", min_runs, least=0)
+    if min_runs is not None and min_runs > runs:
+        raise ConfigError(f"min_runs is {min_runs}, which runs={runs} can never reach. Raise runs.")
+    if within is not None and not (isinstance(within, timedelta) and within > timedelta(0)):
+        raise ConfigError(f"within must be a timedelta above zero, such as timedelta(days=7), not {brief(within)}.")
+    return Previous(source, dag_id, key, runs, runs if min_runs is None else min_runs, within)

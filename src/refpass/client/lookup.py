@@ -1,0 +1,196 @@
+"""Finding a task's runs, results and inputs, as they are in XCom. No stored data is read here."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
+from difflib import get_close_matches
+from itertools import islice
+from typing import Any, NamedTuple, NoReturn
+
+from refpass.airflow.backend import envelopes
+from refpass.airflow.compat.runs import has_succeeded
+from refpass.airflow.compat.xcoms import INPUTS_KEY
+from refpass.client import serde
+from refpass.client.source import Instance, RunInfo, Source
+from refpass.errors import ConfigError, MissingData, brief
+from refpass.handoff import inputs_record
+from refpass.handoff.arguments import FanIn
+from refpass.handoff.inputs_record import Node
+from refpass.handoff.resolver import Resolver
+from refpass.storage import threads
+from refpass.values import walk
+
+_RUNS_SEARCHED_FOR_A_NAME = 500
+_REQUESTS_AT_ONCE = 4
+
+
+class TaskRun(NamedTuple):
+    dag_id: str
+    run_id: str
+    task_id: str
+
+    def __str__(self) -> str:
+        return f"task {self.task_id!r} in the run {self.run_id!r}"
+
+
+class NotRecorded(Exception):
+    """A part of an argument did not come from a task as it is."""
+
+
+class Lookup:
+    def __init__(self, source: Source, resolver: Resolver) -> None:
+        self.source, self._resolver = source, resolver
+
+    def runs_of(self, dag_id: str, task_id: str) -> Iterator[tuple[RunInfo, list[Instance]]]:
+        """Each run that has the task, the latest first."""
+        has_any = False
+        for number, run in enumerate(self.source.runs(dag_id)):
+            instances = self.source.instances(dag_id, run.run_id, task_id)
+            if not instances and not number:
+                self.check_names(dag_id, task_id)
+            if instances:
+                has_any = True
+                yield run, instances
+        if not has_any:
+            self.check_names(dag_id, task_id)
+
+    def find(
+        self, dag_id: str, task_id: str, run_id: str | None, is_wanted: Callable[[list[Instance]], bool], what: str
+    ) -> tuple[TaskRun, list[Instance]]:
+        """In this run, or else in the latest one in which the task has done `what`."""
+        if run_id is None:
+            for run, instances in self.runs_of(dag_id, task_id):
+                if is_wanted(instances):
+                    return TaskRun(dag_id, run.run_id, task_id), instances
+            raise MissingData(f"task {task_id!r} of DAG {dag_id!r} has not {what} in any run. Run it first.")
+        where = TaskRun(dag_id, run_id, task_id)
+        if not (instances := self.source.instances(*where)):
+            self.check_names(dag_id, task_id)
+            known = [run.run_id for run in islice(self.source.runs(dag_id), _RUNS_SEARCHED_FOR_A_NAME)]
+            if run_id not in known:
+                _unknown(f"DAG {dag_id!r} has no run", run_id, known)
+        if not is_wanted(instances):
+            states = ", ".join(sorted({str(each.state) for each in instances})) or "absent"
+            raise MissingData(f"{where} has not {what}: its state is {states}. Choose another run.")
+        return where, instances
+
+    def check_names(self, dag_id: str, task_id: str | None) -> None:
+        if task_id not in (tasks := self.source.task_ids(dag_id)):
+            if dag_id not in (dags := self.source.dag_ids()):
+                _unknown("Airflow has no DAG", dag_id, dags)
+            if tasks and task_id is not None:
+                _unknown(f"DAG {dag_id!r} has no task", task_id, tasks)
+
+    def result(
+        self, where: TaskRun, key: str, instances: list[Instance], written_before: datetime | None = None
+    ) -> Any:
+        """That of one instance, or a FanIn for a mapped task."""
+        indexes = [each.map_index for each in instances if each.state == "success" or not instances[1:]]
+        found = threads.each(lambda index: self.value(where, key, index, written_before), indexes, _REQUESTS_AT_ONCE)
+        return found[0] if [each.map_index for each in instances] == [-1] else FanIn(found)
+
+    def value(self, where: TaskRun, key: str, map_index: int, written_before: datetime | None = None) -> Any:
+        xcom = self.source.xcom(*where, key, map_index)
+        if xcom and written_before and xcom.written > written_before:
+            raise MissingData(
+                f"{where} has run again since, so the result that was given is gone. Clear this task too."
+            )
+        return xcom and self.opened(serde.decode(xcom.value))
+
+    def opened(self, value: Any) -> Any:
+        """What is behind the XCom backend's envelope."""
+        if not envelopes.is_envelope(value):
+            return value
+        ref = value[envelopes.KEY]
+        return serde.decode(json.loads(bytes(self._resolver.resolve(ref).whole()))) if ref.get("serde") else ref
+
+    def record_of(self, dag_id: str, task_id: str, run_id: str | None, map_index: int | None) -> "Record":
+        where, instances = self.find(dag_id, task_id, run_id, started, "started")
+        indexes = [each.map_index for each in instances]
+        if map_index is None and indexes[1:]:
+            failed = [each.map_index for each in instances if each.state == "failed"]
+            raise ConfigError(
+                f"{where} is mapped. Choose an instance with map_index. Those that failed are {brief(failed)}."
+            )
+        if (record := self.record(where, indexes[0] if map_index is None else map_index)) is None:
+            raise MissingData(
+                f"{where} recorded no inputs. It takes no result as an argument, or lacks @refpass.inputs."
+            )
+        return record
+
+    def record(self, where: TaskRun, map_index: int) -> "Record | None":
+        xcom = self.source.xcom(*where, INPUTS_KEY, map_index)
+        return xcom and Record(self, where, map_index, inputs_record.unpack(xcom.value), xcom.written)
+
+
+class Record(NamedTuple):
+    """The inputs of one task instance."""
+
+    lookup: Lookup
+    where: TaskRun
+    map_index: int
+    arguments: dict[str, Node]
+    written: datetime
+
+    def value(self, node: Node, *, only_results: bool = False) -> Any:
+        """With `only_results`, whatever did not come from a task is left out of its container."""
+        if "dict" in node:
+            members = {key: each for key, each in node["dict"].items() if each or not only_results}
+            return {key: self.value(each, only_results=only_results) for key, each in members.items()}
+        if "list" in node or "tuple" in node:
+            items = [each for each in node.get("list") or node["tuple"] if each or not only_results]
+            return (list if "list" in node else tuple)(self.value(each, only_results=only_results) for each in items)
+        if "value" in node:
+            return FanIn(node["value"]) if node.get("all") else self.lookup.opened(node["value"])
+        if "runs" in node:
+            found = [self._of_task(TaskRun(*origin[:3]), origin[3], is_fan_in=True) for origin in node["runs"]]
+            is_one_run = len(found) == 1 and (not node["all"] or isinstance(found[0], FanIn))
+            return found[0] if is_one_run else FanIn(found) if found or node["all"] else None
+        if "task" not in node:
+            raise NotRecorded
+        if "digest" in node:
+            return self._element(node)
+        return self._of_task(self.where._replace(task_id=node["task"]), node["key"], is_fan_in=node.get("all", False))
+
+    def _of_task(self, where: TaskRun, key: str, *, is_fan_in: bool) -> Any:
+        instances = self.lookup.source.instances(*where)
+        if not is_fan_in and instances and instances[0].map_index >= 0:  # both are in one mapped group
+            return self.lookup.value(where, key, self.map_index, self.written)
+        if not instances or not all(
+            each.state in ("success", "skipped", "failed", "upstream_failed") for each in instances
+        ):
+            raise MissingData(
+                f"{where} was cleared or deleted since, so the result that was given is gone. Clear this task too."
+            )
+        return self.lookup.result(where, key, instances, self.written)
+
+    def _element(self, node: Node) -> Any:
+        """The element is known by its digest, since its position depends on all that the task is mapped over."""
+        for task_id, key in node.get("tasks") or [(node["task"], node["key"])]:
+            whole = self._of_task(self.where._replace(task_id=task_id), key, is_fan_in=True)
+            for candidate in _parts(list(whole) if isinstance(whole, FanIn) else whole):
+                if node["digest"] and inputs_record.digest(candidate) == node["digest"]:
+                    return candidate
+        raise NotRecorded
+
+
+def _parts(value: Any) -> Iterator[Any]:
+    """What a mapped instance may have got of a result: an element, a dict's item, or an argument inside an element."""
+    for level in islice(walk.levels(value, strict=False), 4):
+        yield from level.items
+    yield from value.items() if type(value) is dict else ()
+
+
+def succeeded(instances: list[Instance]) -> bool:
+    return has_succeeded({each.map_index: each.state for each in instances})
+
+
+def started(instances: list[Instance]) -> bool:
+    return any(each.has_started and each.state not in ("upstream_failed", None) for each in instances)
+
+
+def _unknown(fact: str, name: str, known: Iterable[str]) -> NoReturn:
+    nearest = get_close_matches(name, list(known), 3, 0)
+    raise ConfigError(
+        f"{fact} {name!r}. " + (f"The nearest are {', '.join(map(repr, nearest))}." if nearest else "There is none.")
+    )

@@ -1,0 +1,185 @@
+"""Drift: how a result's schema and number of rows differ from those of earlier runs."""
+
+import logging
+from collections.abc import Iterator
+from statistics import median
+from typing import Any, NamedTuple
+
+import msgspec
+
+from refpass.errors import CheckFailed, ConfigError
+from refpass.handoff import placeholders
+from refpass.handoff.separating import Separate
+from refpass.values import tables, walk
+
+BASELINE_RUNS = 7
+_CHANGES_SHOWN = 30
+
+log = logging.getLogger("refpass")
+
+
+class TableProfile(msgspec.Struct):
+    rows: int
+    # For each column, the types that it may be called. There is none if it is all missing.
+    columns: dict[str, list[str]]
+
+
+# By the table's position in the result, which is empty for the result itself.
+Profile = dict[str, TableProfile]
+
+
+class Baseline(NamedTuple):
+    run_id: str
+    profile: Profile
+
+
+class Change(NamedTuple):
+    column: str
+    before: str
+    now: str
+
+    @property
+    def is_new(self) -> bool:
+        return self.before == "-"
+
+
+class DriftCheck:
+    """`baselines` are those of earlier runs, the newest first."""
+
+    def __init__(
+        self,
+        on_schema_change: str,
+        max_row_drop: float | None,
+        baselines: list[Baseline],
+        *,
+        allows_empty: bool,
+        remedy: str,
+    ) -> None:
+        self._on_schema_change, self._max_row_drop, self._baselines = on_schema_change, max_row_drop, baselines
+        self._allows_empty, self._remedy = allows_empty, remedy
+        self.profile: Profile | None = None
+
+    def enforce(self, value: Any, subject: str) -> None:
+        self.profile = None
+        self.add(value)
+        self.finish(subject)
+
+    def add(self, value: Any) -> None:
+        """The result, or one piece of a stream."""
+        from refpass.values import column_types
+
+        profile = self.profile = self.profile or {}
+        found = list(_tables_in(value, ""))
+        if not found:
+            raise ConfigError(
+                f"on_schema_change and max_row_drop need tables or lists, and a {tables.type_of(value)} has none. "
+                "Remove them."
+            )
+        for position, table in found:
+            known = profile.setdefault(position, TableProfile(0, {}))
+            known.rows += tables.count_rows(table)
+            for column, types in column_types.of_table(table).items():
+                known.columns[column] = column_types.combine(known.columns.get(column, []), types)
+
+    def finish(self, subject: str) -> None:
+        if self.profile is None or not self._baselines:
+            return
+        changes = self._schema_changes(self.profile, self._baselines[0].profile)
+        if changes and self._on_schema_change != "ignore":
+            text = f"its schema differs from that of the run {self._baselines[0].run_id!r}:\n{_as_table(changes)}"
+            if self._on_schema_change == "fail" and not all(change.is_new for change in changes):
+                raise CheckFailed(f"{text}\nNothing was passed on. {self._remedy}")
+            log.warning("%s: %s", subject, text)
+        for position, table in self.profile.items() if self._max_row_drop is not None else ():
+            self._enforce_rows(position, table.rows)
+
+    def _schema_changes(self, now: Profile, before: Profile) -> list[Change]:
+        """What today's result cannot show is taken over from the baseline, so that tomorrow is compared with it."""
+        changes = [Change(position or "the result", "a table", "-") for position in before if position not in now]
+        for position, table in now.items():
+            earlier = before[position].columns if position in before else {}
+            if not table.rows:
+                table.columns = earlier or table.columns
+            if not table.rows or not earlier:
+                continue
+            changes += [Change(*each) for each in compare(earlier, table.columns, f"{position} " if position else "")]
+            table.columns |= {name: types for name, types in earlier.items() if not _shows_type(name, table.columns)}
+        return changes
+
+    def _enforce_rows(self, position: str, rows: int) -> None:
+        assert self._max_row_drop is not None
+        counts = [each.profile[position].rows for each in self._baselines if position in each.profile]
+        counts = [count for count in counts if count or not self._allows_empty]
+        if not counts or (self._allows_empty and not rows):
+            return
+        usual = median(counts)
+        if usual and round(1 - rows / usual, 9) > self._max_row_drop:
+            table = _as_table([Change(position or "rows", f"{usual:,.0f}", f"{rows:,}")], "")
+            raise CheckFailed(
+                f"it has {1 - rows / usual:.0%} fewer rows than the median of {len(counts)} earlier runs, and "
+                f"max_row_drop is {self._max_row_drop:g}:\n{table}\nNothing was passed on. {self._remedy}"
+            )
+
+
+def compare(
+    before: dict[str, list[str]], now: dict[str, list[str]], prefix: str = ""
+) -> Iterator[tuple[str, str, str]]:
+    """Each column that was removed, retyped or added, with its two types. A dash means that it is absent."""
+    for name, types in before.items():
+        if name not in now and _shows_type(name, now):
+            yield prefix + name, _text(types), "-"
+        elif types and now.get(name) and set(types).isdisjoint(now[name]):
+            yield prefix + name, _text(types), _text(now[name])
+    for name, types in now.items():
+        if name not in before and _shows_type(name, before):
+            yield prefix + name, "-", _text(types)
+
+
+def _shows_type(name: str, columns: dict[str, list[str]]) -> bool:
+    """False if the column is all missing, or is nested in one that is."""
+    parents = [columns[name[:n]] for n, char in enumerate(name) if char in ".[" and name[:n] in columns]
+    # Python lists and dicts that fit no one Arrow type do not show what is inside them either.
+    is_opaque = (
+        name not in columns
+        and bool(parents)
+        and not any(each.startswith(name.rpartition(".")[0] + ".") for each in columns)
+    )
+    return columns.get(name) != [] and [] not in parents and not (is_opaque and parents[-1] in (["list"], ["struct"]))
+
+
+def _text(types: list[str]) -> str:
+    return types[0] if types else "null"
+
+
+def _tables_in(value: Any, position: str) -> Iterator[tuple[str, Any]]:
+    """The tables in a list share a position, since their number may change."""
+    value = value.value if isinstance(value, Separate) else value
+    is_container = placeholders.holds_tables(value) or (
+        type(value) is dict and any(map(placeholders.is_records, value.values()))
+    )
+    if is_container:
+        for key, member in walk.items(value):
+            step = "[*]" if type(value) is list else f"[{key!r}]"
+            if (
+                placeholders.is_records(member)
+                or type(member) is not list
+                or not member
+                or placeholders.holds_tables(member)
+            ):
+                yield from _tables_in(member, position + step)
+    elif tables.has_rows(value):
+        yield position, value
+
+
+def _as_table(changes: list[Change], heading: str = "column") -> str:
+    rows = [
+        (heading, "before", "now"),
+        *(
+            tuple(ascii(cell)[1:-1] if not cell.isprintable() else cell for cell in each)
+            for each in changes[:_CHANGES_SHOWN]
+        ),
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    more = len(changes) - _CHANGES_SHOWN
+    return "\n".join(lines + ([f"  and {more:,} more"] if more > 0 else []))

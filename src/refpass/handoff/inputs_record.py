@@ -1,0 +1,91 @@
+"""The record of which results a task was given. It is one small XCom, which says where each came from.
+
+Each argument has a node, which is one of:
+
+    {"task": id, "key": key}       a result from this run; with "all": true, those of all instances of a mapped task
+    {..., "digest": text}          one element of that result, which the task was mapped over
+    {"runs": [[dag, run, task, key], ...], "all": bool}       earlier runs' results
+    {"list" | "tuple": [nodes]}, {"dict": {key: node}}        a container of results
+    {}                             something that did not come from a task as it is, and so is not recorded
+
+Where there is room, a node also has the "value" that was in XCom, so that it survives when its task runs again.
+"""
+
+import json
+import zlib
+from base64 import b85decode, b85encode
+from typing import Any
+
+from xxhash import xxh3_64_hexdigest
+
+from refpass.errors import LossyValue
+from refpass.handoff import xcom
+from refpass.reference import is_ref
+from refpass.values import plain_json, walk
+
+Node = dict[str, Any]
+
+LIMIT = 2000
+_SMALL_VALUE_BYTES = 200
+
+
+def digest(value: Any) -> str | None:
+    """The same in the task and in a notebook. None for a value that has no JSON form."""
+    try:
+        plain = plain_json.encode(walk.replace(value, is_ref, lambda ref: ref.get("checksum")))
+    except LossyValue:
+        return None
+    return xxh3_64_hexdigest(json.dumps(plain, sort_keys=True).encode())
+
+
+def value_to_embed(value: Any, *, only_references: bool) -> Any:
+    """The references without what only people need, or a tiny value. None if it is neither."""
+    members = list(value) if isinstance(value, list) else [value]
+    if 0 < len(members) < 10 and all(map(is_ref, members)):
+        slim = [
+            {k: v for k, v in ref.items() if k not in ("schema", "schema_cut") or not ref.get("row_count")}
+            for ref in members
+        ]
+        return slim if isinstance(value, list) else slim[0]
+    return value if not only_references and xcom.travels(value, limit=_SMALL_VALUE_BYTES) else None
+
+
+def pack(arguments: dict[str, Node]) -> dict[str, Any]:
+    """Within LIMIT bytes. The embedded values go first, then the text is compressed, then the largest nodes go."""
+    arguments = json.loads(json.dumps(arguments))
+    with_values = [
+        node for level in walk.levels(arguments) for node in level.only(dict) if _is_leaf(node) and "value" in node
+    ]
+    for node in sorted(with_values, key=lambda node: -len(json.dumps(node))):
+        if _size({"arguments": arguments}) > LIMIT:
+            del node["value"]
+    if _size({"arguments": arguments}) <= LIMIT:
+        return {"arguments": arguments}
+    for name in [*sorted(arguments, key=lambda name: -_size(arguments[name])), None]:
+        packed = {"packed": b85encode(zlib.compress(json.dumps(arguments).encode(), 9)).decode()}
+        if _size(packed) <= LIMIT:
+            return packed
+        if name is not None:
+            arguments[name] = {}
+    return {"arguments": {}}
+
+
+def unpack(record: dict[str, Any]) -> dict[str, Node]:
+    if "packed" in record:
+        record = {"arguments": json.loads(zlib.decompressobj().decompress(b85decode(record["packed"]), 2**24))}
+    arguments: dict[str, Node] = record["arguments"]
+    return arguments
+
+
+def leaves(node: Node) -> list[Node]:
+    """The results in an argument."""
+    members = node["dict"].values() if "dict" in node else node.get("list") or node.get("tuple") or []
+    return [node] if _is_leaf(node) else [leaf for member in members for leaf in leaves(member)]
+
+
+def _is_leaf(node: Node) -> bool:
+    return isinstance(node.get("key"), str) or isinstance(node.get("runs"), list)
+
+
+def _size(value: Any) -> int:
+    return len(json.dumps(value))

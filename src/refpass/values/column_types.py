@@ -1,0 +1,103 @@
+"""The type of each column as people think of it, so that two ordinary days of one table compare as equal.
+
+A column has a list of the types that it may be called. Floats that are all whole, with gaps, may be integers that
+pandas has widened. A column that is all missing has no type. Categories, units and a decimal's width are left out.
+"""
+
+import datetime as dt
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from refpass.values import models, tables
+from refpass.values.columns import records
+from refpass.values.columns.encoded import label_of, to_array
+from refpass.values.dtypes.arrow import is_list, value_type
+from refpass.values.type_names import is_missing, type_name
+
+_INTEGER_OR_FLOAT = ["double", "int64"]
+_NAMES = {
+    int: "int64",
+    float: "double",
+    str: "string",
+    bytes: "binary",
+    Decimal: "decimal",
+    dt.date: "date",
+    dt.timedelta: "duration",
+    dt.time: "time",
+    dict: "struct",
+}
+
+
+def of_table(value: Any) -> dict[str, list[str]]:
+    """For a table or a list."""
+    if not tables.is_table(value):
+        is_records = all(map(models.is_record, value))
+        is_tuples = bool(value) and all(isinstance(row, tuple) for row in value)
+        rows = (
+            [dict(zip(getattr(row, "_fields", range(len(row))), row, strict=True)) for row in value]
+            if is_tuples
+            else value
+        )
+        columns = records.to_columns(rows, exact=False) if is_records or is_tuples else {"value": value}
+        return {str(label): _of_cells(cells) for label, cells in columns.items()}
+    kind = tables.kind_of(value)
+    encoded = kind.encode(value)
+    found: dict[str, list[str]] = {}
+    for name, data in encoded.columns.items():
+        column = data if isinstance(data, pa.ChunkedArray) else pa.chunked_array([to_array(data)])
+        label = name if label_of(name, encoded.layout) is None else str(label_of(name, encoded.layout))
+        if name.startswith("__index_level_"):  # an index without a name, which any filter leaves behind
+            continue
+        if kind.is_coded(encoded.layout, name):
+            found[label] = _of_cells(kind.decode_cells(column, encoded.layout, name))
+        else:
+            found |= _of_column(label, column)
+    return found
+
+
+def combine(one: list[str], other: list[str]) -> list[str]:
+    """The type of a column from those that it has in two pieces."""
+    if not one or not other:
+        return one or other
+    if {*one, *other} <= set(_INTEGER_OR_FLOAT) and set(one).isdisjoint(other):
+        return _INTEGER_OR_FLOAT
+    mixed = sorted({*one[0].split(" | "), *other[0].split(" | ")})
+    return [each for each in one if each in other] or [" | ".join(mixed)]
+
+
+def _of_column(name: str, column: pa.ChunkedArray) -> Iterator[tuple[str, list[str]]]:
+    arrow_type = value_type(column.type)
+    if pa.types.is_floating(arrow_type) and arrow_type != pa.float16():
+        present = column.cast(arrow_type).filter(pc.invert(pc.is_null(column.cast(arrow_type), nan_is_null=True)))
+        is_widened = len(present) < len(column) and pc.all(pc.equal(present, pc.floor(present))).as_py()
+        yield name, [] if not len(present) else _INTEGER_OR_FLOAT if is_widened else [str(arrow_type)]
+    elif column.null_count == len(column):
+        yield name, []
+    elif is_list(arrow_type):
+        yield name, ["list"]
+        yield from _of_column(f"{name}[]", pc.list_flatten(column))
+    elif pa.types.is_struct(arrow_type):
+        yield name, ["struct"]
+        for field, member in zip(arrow_type, column.flatten(), strict=True):
+            yield from _of_column(f"{name}.{field.name}", member)
+    elif pa.types.is_timestamp(arrow_type):
+        yield name, ["timestamp with zone" if arrow_type.tz else "timestamp"]
+    elif pa.types.is_temporal(arrow_type) or pa.types.is_decimal(arrow_type):
+        yield name, [str(arrow_type).partition("[")[0].partition("(")[0].rstrip("0123456789")]
+    else:
+        yield name, [str(arrow_type).removeprefix("large_")]
+
+
+def _of_cells(cells: list[Any]) -> list[str]:
+    samples = {type(cell): cell for cell in cells if not is_missing(cell)}
+    found: list[str] = []
+    for cls, cell in samples.items():
+        name = _NAMES.get(cls) or type_name(cls)
+        if isinstance(cell, dt.datetime):
+            name = "timestamp with zone" if cell.tzinfo else "timestamp"
+        found = combine(found, [{"numpy.float64": "double", "numpy.int64": "int64"}.get(name, name)])
+    return found

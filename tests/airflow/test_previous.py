@@ -1,0 +1,232 @@
+"""`refpass.previous`, `keep` and drift checks, through real runs."""
+
+import datetime as dt
+import logging
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import refpass
+from tests.rig import airflow
+from tests.rig.airflow import Asset, TriggerDagRunOperator, task
+
+pytestmark = pytest.mark.usefixtures("base")
+on_airflow_3 = pytest.mark.skipif(airflow.VERSION < (3, 0), reason="2.x has no such runs")
+
+
+def day(number):
+    return airflow.DAY + dt.timedelta(days=number)
+
+
+def run(dag, number, **conf):
+    return airflow.run(dag, day(number), run_conf={"day": number, **conf})
+
+
+def today(dag_run):
+    if dag_run.conf.get("fail"):
+        raise RuntimeError("a bad day")
+    return pd.DataFrame({"day": [dag_run.conf["day"]]})
+
+
+def incremental(*, cleanup=False, **options):
+    with airflow.dag() as dag:
+
+        @refpass.task(**options)
+        def merge(so_far: pd.DataFrame | None, dag_run=None):
+            return pd.concat([so_far, today(dag_run)], ignore_index=True)
+
+        merge(refpass.previous("merge"))
+        if cleanup:
+            refpass.cleanup()
+    return dag
+
+
+def days(done):
+    return refpass.load(done.assert_green().xcom("merge")).day.tolist()
+
+
+def results(base):
+    return list(base.rglob("*.parquet"))
+
+
+def test_the_first_run_a_failed_day_a_rerun_and_a_backfill(logged):
+    dag = incremental()
+    assert days(run(dag, 1)) == [1]
+    assert run(dag, 3, fail=True).state == "failed"
+    assert days(run(dag, 4)) == [1, 4]
+    assert days(backfill := run(dag, 2)) == [1, 2]
+    assert days(run(dag, 4)) == [1, 2, 4]
+    assert days(run(dag, 5)) == [1, 2, 4, 5]
+    assert f"Taking task 'merge' from the runs {backfill.run_id!r}" in logged(logging.INFO)
+
+
+def test_an_unfinished_run_or_a_lost_result_is_never_replaced_by_an_older_one():
+    dag = incremental()
+    run(dag, 1)
+    second = run(dag, 2)
+    airflow.set_state(second, "merge", "running", run_state="running")
+    assert "has not finished in the earlier run" in run(dag, 3).error("merge")
+    airflow.set_state(second, "merge", "success", run_state="success")
+    Path(second.xcom("merge")["path"]).unlink()
+    error = (third := run(dag, 3)).error("merge")
+    assert error.startswith("MissingData") and "cleanup()" in error and "keep=N" in error and "shared" not in error
+    airflow.set_state(third, "merge", "success", run_state="success")
+    assert "marked as a success" in run(dag, 4).error("merge")
+
+
+@on_airflow_3
+def test_runs_without_a_logical_date_count_also_from_before_the_index(base):
+    dag = incremental()
+
+    def manual(number):
+        return airflow.run(dag, None, day(number), run_conf={"day": number})
+
+    run(dag, 1), manual(2)
+    assert (days(run(dag, 3)), days(manual(4))) == ([1, 2, 3], [1, 2, 3, 4])
+    shutil.rmtree(base / dag.dag_id / ".history")
+    assert days(run(dag, 5)) == [1, 2, 3, 4, 5]
+
+
+def test_cleanup_keeps_what_previous_needs_and_storage_stays_bounded(base):
+    dag = incremental(cleanup=True, keep=3)
+    done = [run(dag, number) for number in range(10)]
+    assert days(done[-1]) == list(range(10))
+    assert sorted(map(str, results(base))) == sorted(each.xcom("merge")["path"] for each in done[-3:])
+    assert len(list(base.rglob("*.json"))) == 8
+    assert run(dag, 3).error("merge").startswith("MissingData")
+
+
+def test_nothing_kept_is_deleted_while_another_run_is_unfinished_and_prune_spares_it(base, cli):
+    dag = incremental(cleanup=True)
+    first, _ = run(dag, 1), run(dag, 2)
+    assert days(run(dag, 2)) == [1, 2]
+    airflow.set_state(first, "merge", "success", run_state="running")
+    run(dag, 3)
+    assert len(results(base)) == 3
+    airflow.set_state(first, "merge", "success", run_state="success")
+    report = cli("prune", "--older-than", "0s", "--yes", "--json")
+    assert (report["objects"], report["spared"]["objects"], days(run(dag, 4))) == (1, 2, [1, 2, 3, 4])
+    assert "Spared 2 objects" in cli("prune", "--older-than", "0s")
+    cli("prune", "--older-than", "0s", "--yes", "--include-kept")
+    assert results(base) == []
+
+
+def test_a_watermark_a_key_a_mapped_source_and_a_plain_source():
+    seen = []
+    with airflow.dag() as dag:
+
+        @refpass.task
+        def mark(dag_run=None, ti=None):
+            ti.xcom_push("rows", [{"day": dag_run.conf["day"]}])
+            return dt.datetime(2026, 1, dag_run.conf["day"])
+
+        @refpass.task
+        def take(since: dt.datetime | None, rows: list[dict] | None, each: pd.DataFrame | None, plain):
+            seen.append([since, rows, each if each is None else each.day.tolist(), plain])
+
+        mark(), task(task_id="plain")(lambda dag_run: dag_run.conf["day"])()
+        refpass.task(task_id="each")(lambda n, dag_run: today(dag_run) * n).expand(n=[1, 10])
+        previous = refpass.previous
+        take(previous("mark"), previous("mark", key="rows"), previous("each", runs=2, min_runs=1), previous("plain"))
+        refpass.cleanup()
+    for number in (1, 2, 3):
+        run(dag, number).assert_green()
+    assert seen[0] == [None] * 4
+    assert seen[2] == [dt.datetime(2026, 1, 2), [{"day": 2}], [1, 10, 2, 20], 2]
+
+
+@pytest.mark.parametrize("by_asset", [False, True])
+def test_a_window_over_another_dag_never_sees_the_future(by_asset):
+    asset, seen = Asset(f"test://window/{by_asset}"), []
+    with airflow.dag() as daily:
+        refpass.task(keep=7, outlets=[asset])(today)()
+
+    def weekly(**options):
+        def report(week: pd.DataFrame):
+            seen.append(week.day.tolist())
+
+        source = {"source": asset} if by_asset else {"source": "today", "dag_id": daily.dag_id}
+        with airflow.dag() as dag:
+            refpass.task(report)(refpass.previous(**source, **options))
+        return dag
+
+    for number in (1, 3, 5, 2, 3):
+        run(daily, number).assert_green()
+    run(daily, 4, fail=True)
+    run(weekly(runs=2), 4).assert_green()
+    run(weekly(runs=7, min_runs=1, within=dt.timedelta(days=2)), 5).assert_green()
+    assert seen == [[2, 3], [3, 5]]
+    assert "succeeded in 2 earlier runs, and min_runs is 3" in run(weekly(runs=3), 2).error("report")
+
+
+def test_mistakes_are_loud():
+    with airflow.dag() as other:
+        refpass.task(today)()
+    run(other, 1)
+    with airflow.dag() as dag:
+        refpass.task(task_id="no_keep")(lambda given: 1)(refpass.previous("today", dag_id=other.dag_id))
+        refpass.task(task_id="typo")(lambda given: 1)(refpass.previous("tpyo"))
+        refpass.task(task_id="other_typo")(lambda given: 1)(refpass.previous("tdoay", dag_id=other.dag_id))
+        task(task_id="no_inputs")(lambda given: 1)(refpass.previous("typo"))
+    done = run(dag, 2)
+    assert "keep=2" in done.error("no_keep") and "'typo'" in done.error("typo")
+    assert "Check its id" in done.error("other_typo") and done.states["no_inputs"] == "failed"
+    for options in ({"runs": 0}, {"min_runs": 2}, {"within": 7}):
+        with pytest.raises(refpass.ConfigError):
+            refpass.previous("a", **options)
+    assert " at 0x" not in repr(refpass.previous(Asset("test://a")))
+
+
+def test_drift_fails_publishes_nothing_and_can_be_accepted(base):
+    wide = {f"column_{n}": range(10) for n in range(300)}
+    frames = {"usual": pd.DataFrame(wide), "narrow": pd.DataFrame(wide).iloc[:, :-1], "short": pd.DataFrame(wide)[:1]}
+    with airflow.dag() as dag:
+        checked = refpass.task(task_id="extract", on_schema_change="fail", max_row_drop=0.5)
+        checked(lambda dag_run: frames[dag_run.conf["frame"]])()
+        refpass.cleanup()
+    run(dag, 1, frame="usual").assert_green()
+    error = run(dag, 2, frame="narrow").error("extract")
+    assert error.startswith("CheckFailed") and "  column_299  int64   -" in error
+    assert "90% fewer rows" in run(dag, 3, frame="short").error("extract") and results(base) == []
+    run(dag, 4, frame="short", refpass_accept_drift=True).assert_green()
+    run(dag, 5, frame="short").assert_green()
+
+
+def test_a_task_without_these_options_writes_only_its_result(base):
+    with airflow.dag() as dag:
+        refpass.task(task_id="take")(lambda frame: len(frame))(refpass.task(today)())
+    done = run(dag, 1).assert_green()
+    assert [str(path) for path in base.rglob("*") if path.is_file()] == [done.xcom("today")["path"]]
+
+
+def test_tasks_after_cleanup_run_and_get_their_data(base):
+    with airflow.dag() as dag:
+        read_later, _ = (refpass.task(task_id=name)(today)() for name in ("read_later", "scratch"))
+        refpass.cleanup() >> refpass.task(task_id="notify")(lambda frame: len(frame))(read_later)
+    done = run(dag, 1).assert_green()
+    assert (done.xcom("notify"), list(map(str, results(base)))) == (1, [done.xcom("read_later")["path"]])
+
+
+@on_airflow_3
+def test_what_is_handed_to_another_run_is_kept(base, cli):
+    with airflow.dag() as child:
+        task(task_id="unused")(lambda: 1)()
+    airflow.run(child)
+    with airflow.dag() as dag:
+        made = refpass.task(today)()
+        TriggerDagRunOperator(task_id="trigger", trigger_dag_id=child.dag_id, conf={"file": made["path"]})
+        refpass.task(task_id="scratch")(today)()
+        refpass.cleanup()
+    done = run(dag, 1).assert_green()
+    cli("prune", "--older-than", "0s", "--yes")
+    assert list(map(str, results(base))) == [done.xcom("today", "path")]
+
+
+def test_of_two_events_for_one_partition_the_later_counts():
+    from refpass.airflow.compat.assets import Event
+    from refpass.airflow.history.results import _without_replaced
+
+    events = [Event(day(n), {}, "d", f"run {n}", "t", -1, partition) for n, partition in enumerate("aba")]
+    assert [event.run_id for event in _without_replaced(events)] == ["run 2", "run 1"]
