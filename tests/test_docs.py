@@ -25,15 +25,16 @@ def blocks(page, language):
 @pytest.mark.parametrize("bucket", ["s3"], indirect=True)
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
 def test_python_runs_and_its_dags_are_green(page, bucket, base, tmp_path, monkeypatch):
-    code = "\n".join(blocks(page, "python")).replace("my-bucket", bucket.uri.removeprefix("s3://"))
-    (file := tmp_path / "page.py").write_text(code)
+    """The blocks of a page are one DAG file. Those for a notebook or a test run after its DAGs."""
+    listed = [block.replace("my-bucket", bucket.uri.removeprefix("s3://")) for block in blocks(page, "python")]
+    later = [block for block in listed if block.startswith("# In a ") or "DAG(" not in "".join(listed)]
+    (file := tmp_path / "page.py").write_text(code := "\n".join(block for block in listed if block not in later))
     monkeypatch.chdir(tmp_path)
-    if "DAG(" not in code:
-        exec(compile(code, file, "exec"), {})
-        return
-    dags = airflow.parse(file)
+    dags = airflow.parse(file) if code else {}
     for dag_id in re.findall(r'DAG\("(\w+)"', code):  # in the page's order, which the bag does not keep
-        airflow.run(dags[dag_id]).assert_green()
+        done = airflow.run(dags[dag_id])
+        assert done.error("clean") if dag_id == "shop" else done.assert_green()
+    exec(compile("\n".join(later), page, "exec"), {})
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

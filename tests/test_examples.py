@@ -3,6 +3,7 @@ import os
 import sqlite3
 import sys
 from contextlib import closing
+from datetime import timedelta
 from pathlib import Path
 
 import pandas as pd
@@ -87,6 +88,20 @@ def test_shell(base, monkeypatch):
 def test_assets():
     run("assets", "prices_producer").assert_green()
     assert run("assets", "prices_consumer").assert_green().xcom("cheapest") == "salt"
+
+
+def test_an_incremental_load_and_its_weekly_report():
+    dags = airflow.parse(DAGS / "incremental.py")
+
+    def load(day, new_orders=1000):
+        conf = {"new_orders": new_orders}
+        return airflow.run(dags["incremental_orders"], airflow.DAY + timedelta(days=day), run_conf=conf)
+
+    assert [load(day).assert_green().xcom("load") for day in (0, 1)] == [1000, 2000]
+    assert load(2, new_orders=10).error("extract").startswith("CheckFailed")
+    assert load(3).assert_green().xcom("load") == 3000
+    report = airflow.run(dags["weekly_report"], airflow.DAY + timedelta(days=3))
+    assert report.assert_green().xcom("report") == {"orders": 3000, "cents": 750_000}
 
 
 def test_doctor(base):

@@ -77,16 +77,14 @@ def test_an_unfinished_run_or_a_lost_result_is_never_replaced_by_an_older_one():
 
 
 @on_airflow_3
-def test_runs_without_a_logical_date_count_also_from_before_the_index(base):
+@pytest.mark.parametrize("has_index", [True, False])
+def test_runs_without_a_logical_date_count_also_from_before_the_index(has_index, base):
     dag = incremental()
-
-    def manual(number):
-        return airflow.run(dag, None, day(number), run_conf={"day": number})
-
-    run(dag, 1), manual(2)
-    assert (days(run(dag, 3)), days(manual(4))) == ([1, 2, 3], [1, 2, 3, 4])
-    shutil.rmtree(base / dag.dag_id / ".history")
-    assert days(run(dag, 5)) == [1, 2, 3, 4, 5]
+    run(dag, 1)
+    assert days(airflow.run(dag, None, day(2), run_conf={"day": 2})) == [1, 2]
+    if not has_index:
+        shutil.rmtree(base / dag.dag_id / ".history")
+    assert days(run(dag, 3)) == [1, 2, 3]
 
 
 def test_cleanup_keeps_what_previous_needs_and_storage_stays_bounded(base):

@@ -35,6 +35,7 @@ import json, sys
 from airflow.providers.fab.auth_manager.cli_commands.utils import get_application_builder
 
 with get_application_builder() as app:
+    app.sm.sync_roles()
     for name, dags in json.loads(sys.argv[2]).items():
         role = app.sm.add_role(name)
         for resource in (dags, "DAG Runs", "Task Instances", "XComs", "Website", "Plugins"):
