@@ -7,10 +7,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks import relay
 from tests.rig import servers
 
 ROUNDS = 4
@@ -71,13 +72,13 @@ def folder():
 
 
 @contextmanager
-def bucket():
+def bucket(behind_relay=False):
     """The same for a bucket on MinIO, which the environment then points every S3 client to."""
     import s3fs
 
-    with servers.minio() as endpoint:
+    with servers.minio() as endpoint, relay.in_front_of(endpoint) if behind_relay else nullcontext(endpoint) as url:
         os.environ.update(
-            AWS_ENDPOINT_URL=endpoint,
+            AWS_ENDPOINT_URL=url,
             AWS_ACCESS_KEY_ID=servers.USER,
             AWS_SECRET_ACCESS_KEY=servers.PASSWORD,
             AWS_DEFAULT_REGION="us-east-1",

@@ -1,7 +1,13 @@
 """The values that are measured. They are seeded, so every run sees the same data."""
 
+import dataclasses
+import datetime as dt
+import uuid
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
+import pydantic
 
 
 def orders(rows=2_000_000):
@@ -48,3 +54,52 @@ def records(rows=300_000):
 
 
 ALL = {"orders": orders, "floats": floats, "chunks": chunks, "records": records}
+
+
+def database_rows(rows=200_000):
+    """Rows as a driver returns them, each with a UUID, a time, a date and a Decimal."""
+    rng, new_year = np.random.default_rng(16), dt.datetime(2026, 1, 1, tzinfo=dt.timezone.utc)
+    return [
+        {
+            "id": uuid.UUID(int=number << 60 | n),
+            "at": new_year + dt.timedelta(microseconds=number % (3 * 10**13)),
+            "day": None if n % 9 == 0 else dt.date(2026, 1 + n % 12, 1 + n % 28),
+            "amount": Decimal(number % 10**6) / 100,
+            "login": f"acct{number % 10**6}",
+            "count": n % 11,
+        }
+        for n, number in enumerate(rng.integers(2**60, size=rows).tolist())
+    ]
+
+
+@dataclasses.dataclass
+class Account:
+    id: int
+    login: str
+    rating: float
+    paying: bool
+    town: str | None
+
+
+class ValidatedAccount(pydantic.BaseModel):
+    id: int
+    login: str
+    rating: float
+    paying: bool
+    town: str | None
+
+
+def models(cls, rows=200_000):
+    return [cls(**record) for record in records(rows)]
+
+
+def categories(rows=3_000_000):
+    """A categorical with a category for every five rows, beside four columns of floats."""
+    codes = np.random.default_rng(17).integers(rows // 5, size=rows)
+    return floats(rows, 4).assign(buyer=pd.Categorical.from_codes(codes, [f"buyer-{n:08}" for n in range(rows // 5)]))
+
+
+def sparse(rows=1_000_000):
+    """Ten columns in which one cell of a hundred has a value."""
+    frame = floats(rows, 10)
+    return frame.where(frame > 2.33, 0.0).astype(pd.SparseDtype("float64", 0.0))

@@ -54,6 +54,7 @@ def cluster(request, tmp_path_factory):
         shared = api.settings() | {
             "AIRFLOW__CORE__EXECUTOR": "CeleryExecutor",
             "AIRFLOW__CORE__DAGS_FOLDER": str(folder / "dags"),
+            "AIRFLOW__CORE__PLUGINS_FOLDER": str(Path(__file__).parent / "plugins"),
             "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "false",
             "AIRFLOW__CORE__FERNET_KEY": Fernet.generate_key().decode(),
             "AIRFLOW__CORE__HOSTNAME_CALLABLE": "socket.gethostname",
@@ -80,6 +81,7 @@ def cluster(request, tmp_path_factory):
 
         start("dag-processor", "dag-processor", env=env)
         start("scheduler", "scheduler", "--skip-serve-logs", env=env)
+        start("triggerer", "triggerer", "--skip-serve-logs", env=env)
         for name in WORKERS:
             options = ["--celery-hostname", name, "--queues", f"default,{name}", "--concurrency", 2]
             options += ["--skip-serve-logs", "--without-mingle", "--without-gossip"]

@@ -23,12 +23,20 @@ def test_every_example_runs_with_storage_from_a_connection(cluster):
     ended = {run[0]: cluster.wait(*run) for run in runs}
     assert {dag: state for dag, (state, _) in ended.items()} == dict.fromkeys(ended, "success")
     examples = cluster.sql("SELECT dag_id FROM dag WHERE fileloc NOT LIKE '%trials.py'")
-    assert {dag for (dag,) in examples} == {*ended, "fan_out"}
+    assert {dag for (dag,) in examples} == {*ended, "fan_out", "incremental_orders", "weekly_report"}
     results = {dag: xcoms for dag, (_, xcoms) in ended.items()}
     assert results["daily_orders"]["load"] == results["daily_orders"]["transform"]["row_count"] > 0
     assert results["daily_orders"]["transform"]["conn_id"] == "lake"
     assert (results["embeddings"]["load"], results["prices_consumer"]["cheapest"]) == (800, "salt")
     assert results["classic_before"]["count_active"] == results["classic_after"]["count_active"] == 1250
+
+
+def test_an_incremental_load_and_its_weekly_report(cluster):
+    for number, day in enumerate(("2026-01-29", "2026-01-30"), 1):
+        state, results = cluster.wait(*cluster.trigger("incremental_orders", day, f"{day}T00:00:00Z"))
+        assert (state, results["load"]) == ("success", 1000 * number)
+    state, results = cluster.wait(*cluster.trigger("weekly_report", date=DAY))
+    assert (state, results["report"]) == ("success", {"orders": 2000, "cents": 500_000})
 
 
 def test_a_fan_out_of_100_uses_both_workers(cluster):
@@ -61,6 +69,11 @@ def test_one_runs_cleanup_leaves_the_data_of_a_run_beside_it(cluster):
     assert cluster.wait(*quick)[0] == "success"
     assert len([path for path in cluster.bucket.files() if "/twice/" in path]) == 1
     assert cluster.wait(*slow)[1]["tries"] == [1, len("the slow one")]
+
+
+def test_the_backend_blocks_neither_the_triggerer_nor_an_async_task(cluster):
+    state, results = cluster.wait(*cluster.trigger("event_loops"))
+    assert (state, results["in_triggerer"], results["push_two"]) == ("success", "100000", [100_000] * 2)
 
 
 def test_no_xcom_is_large_and_no_log_or_xcom_has_the_password(cluster):

@@ -25,9 +25,10 @@ class Bucket:
         root = self.fs._strip_protocol(self.uri)
         return sorted(self.uri + path[len(root) :] for path in self.fs.find(self.uri))
 
-    def connection(self, **changes):
+    def connection(self, extra=None, **changes):
         fields = {"login": self.options["key"], "password": self.options["secret"]} | changes
-        return json.dumps({"conn_type": "aws", **fields, "extra": {"endpoint_url": self.options["endpoint_url"]}})
+        extra = {"endpoint_url": self.options["endpoint_url"], **(extra or {})}
+        return json.dumps({"conn_type": "aws", **fields, "extra": extra})
 
 
 def new_bucket(scheme, options, env):

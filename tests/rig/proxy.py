@@ -15,7 +15,7 @@ class Proxy(ThreadingHTTPServer):
     def __init__(self, target, fault=lambda method, path: None):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.target, self.fault, self.url = target.partition("://")[2], fault, f"http://127.0.0.1:{self.server_port}"
-        self.requests, self.closing = [], threading.Event()
+        self.requests, self.headers, self.closing = [], [], threading.Event()
 
     @property
     def downloaded(self):
@@ -44,6 +44,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def relay(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.server.headers.append((self.command, {name.lower(): value for name, value in self.headers.items()}))
         fault = self.server.fault(self.command, self.path)
         self.close_connection = fault is not None or self.server.closing.is_set()
         if fault == "stall":

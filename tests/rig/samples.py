@@ -60,6 +60,7 @@ Point = namedtuple("Point", "x y")
 NEW_TAGGED = [Point(1, 2), defaultdict(list, a=[1]), deque([1], 2), range(3), Fraction(1, 3), PurePosixPath("a/b")]
 VERSION_2 = {
     "tagged": (NEW_TAGGED, ".json"),
+    "many_categories": (pd.Series(pd.Categorical([7, None], range(20_001, 0, -1))), ".parquet"),
     "level_order": (pd.DataFrame({"n": [1, 2]}, MONTHS), ".parquet"),
 }
 SAMPLES = {1: VERSION_1, 2: VERSION_2}

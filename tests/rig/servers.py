@@ -6,6 +6,7 @@ import pwd
 import shutil
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import tempfile
@@ -13,6 +14,7 @@ import time
 import urllib.error
 import urllib.request
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -57,8 +59,8 @@ def listens(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def answers(url):
-    with suppress(OSError), urllib.request.urlopen(url, timeout=5) as response:
+def answers(url, **options):
+    with suppress(OSError), urllib.request.urlopen(url, timeout=5, **options) as response:
         return response.status == 200
     return False
 
@@ -102,6 +104,34 @@ def minio():
         command += ["--console-address", f"127.0.0.1:{free_port()}", "--certs-dir", f"{folder}/certs"]
         with process(command, env=env, ready=lambda: answers(f"{url}/minio/health/cluster")):
             yield url
+
+
+@contextmanager
+def minio_with_tls():
+    """Yields the URL, and the file of the certificate that a client must trust."""
+    import trustme
+
+    port, env = free_port(), {"MINIO_ROOT_USER": USER, "MINIO_ROOT_PASSWORD": PASSWORD, "MINIO_UPDATE": "off"}
+    with tempfile.TemporaryDirectory() as folder:
+        command = [
+            program("minio"),
+            "server",
+            f"{folder}/data",
+            "--address",
+            f"127.0.0.1:{port}",
+            "--certs-dir",
+            folder,
+        ]
+        authority = trustme.CA()
+        certificate = authority.issue_cert("127.0.0.1")
+        authority.cert_pem.write_to_path(f"{folder}/authority.pem")
+        certificate.cert_chain_pems[0].write_to_path(f"{folder}/public.crt")
+        certificate.private_key_pem.write_to_path(f"{folder}/private.key")
+        os.makedirs(f"{folder}/data/lake")
+        url, context = f"https://127.0.0.1:{port}", ssl.create_default_context(cafile=f"{folder}/authority.pem")
+        ready = partial(answers, f"{url}/minio/health/cluster", context=context)
+        with process(command, env=env | {"MINIO_BROWSER": "off"}, ready=ready):
+            yield url, f"{folder}/authority.pem"
 
 
 def mc(endpoint, *arguments):

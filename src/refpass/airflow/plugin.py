@@ -1,8 +1,9 @@
-"""The Data page of a task instance, in the UI of Airflow 3.1 and later."""
+"""The plugin: the Data page of a task instance on Airflow 3.1 and later, and the backend's listener."""
 
 from typing import Any, ClassVar
 
 from refpass.airflow import compat, settings
+from refpass.airflow.backend import listener
 
 
 class _App:
@@ -28,5 +29,6 @@ _SHOWN = compat.has_external_views() and settings.data_page()
 
 class RefpassPlugin(compat.plugin_class()):  # type: ignore[misc]
     name = "refpass"
+    listeners: ClassVar[list[Any]] = [listener] if compat.has_async_tasks() else []
     fastapi_apps: ClassVar[list[Any]] = [{"name": "refpass", "app": _App(), "url_prefix": "/refpass"}] if _SHOWN else []
     external_views: ClassVar[list[Any]] = [_VIEW] if _SHOWN else []

@@ -24,6 +24,8 @@ class Trial:
         """What the database would hold, or None if Airflow refuses the value."""
         try:
             return xcoms.row_bytes_of(self.value)
+        except MemoryError:
+            raise
         except Exception:  # each of its serializers fails in its own way
             return None
 
@@ -32,6 +34,8 @@ class Trial:
         """What a consumer would get, or REFUSED."""
         try:
             return REFUSED if self.row_bytes is None else xcoms.from_row_bytes(self.row_bytes)
+        except MemoryError:
+            raise
         except Exception:  # such as a class that is not in allowed_deserialization_classes
             return REFUSED
 

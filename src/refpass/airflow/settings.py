@@ -32,6 +32,8 @@ def base() -> Location:
 
 def remote_executor(of_task: str | None = None) -> str | None:
     """The executor's name, unless it runs every task on the scheduler's machine."""
+    if os.environ.get("AIRFLOW_IS_K8S_EXECUTOR_POD", "").lower() == "true":  # its pods claim to have LocalExecutor
+        return "KubernetesExecutor"
     executor = of_task or _listed(compat.conf().get("core", "executor", fallback="LocalExecutor"))[0]
     return None if re.split(r"[.:]", executor)[-1] in _LOCAL_EXECUTORS else executor
 

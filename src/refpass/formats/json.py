@@ -36,7 +36,7 @@ class Json(Format):
         return total
 
     def fetch(self, source: Source, stored_type: str, selection: Selection) -> Any:
-        data = json_rows.parse(source.whole(), msgspec.json.decode, has_tags=source.entry.get("tagged", False))
+        data = json_rows.parse(source.whole(), has_tags=source.entry.get("tagged", False))
         source.check_rows(tables.count_rows(data))
         return json_rows.restore(data, source, stored_type, selection)
 
@@ -47,7 +47,7 @@ class Json(Format):
     def head(self, source: Source, stored_type: str, rows: int) -> Head:
         data, is_whole = beginning(source)
         if is_whole:
-            value = json_rows.parse(data, msgspec.json.decode, has_tags=False)
+            value = json_rows.parse(data, has_tags=False)
             return Head(json_rows.untagged(value[:rows] if type(value) is list else [value], source), verified=True)
         text, position = data.decode(errors="ignore"), 0
         items: list[Any] = []

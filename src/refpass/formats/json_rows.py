@@ -11,10 +11,9 @@ import msgspec
 from refpass.errors import CorruptData, LossyValue, brief
 from refpass.filters.scan import select_in_memory
 from refpass.filters.selection import Selection
-from refpass.formats import collector
 from refpass.formats.checksums import Buffer, Source
 from refpass.formats.protocol import Batch, WriteStats
-from refpass.values import kinds, models, plain_json, tables, tagged_json
+from refpass.values import collector, kinds, models, plain_json, tables, tagged_json
 from refpass.values.type_names import type_name
 
 _SCHEMA_SAMPLE = 1000
@@ -22,6 +21,7 @@ _TYPE_NAMES = {int: "int64", float: "double", str: "string", bool: "bool", type(
 _dump_lines = msgspec.json.Encoder().encode_lines
 
 
+@collector.paused()
 def serialize(value: Any, dump: Callable[[Any], bytes], *, exact: bool) -> tuple[bytes, WriteStats]:
     labels = []
     if tables.is_table(value):
@@ -52,9 +52,12 @@ def _describe(value: Any) -> list[tuple[str, str]]:
 
 
 @collector.paused()
-def parse(data: Buffer, load: Callable[[Buffer], Any], *, has_tags: bool) -> Any:
+def parse(data: Buffer, *, has_tags: bool, is_lines: bool = False) -> Any:
     try:
-        return tagged_json.decode(load(data)) if has_tags else load(data)
+        if has_tags and (records := tagged_json.parse_records(data, is_lines=is_lines)) is not None:
+            return records
+        parsed = msgspec.json.Decoder().decode_lines(data) if is_lines else msgspec.json.decode(data)
+        return tagged_json.decode(parsed) if has_tags else parsed
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise CorruptData(
             f"the file is not the JSON that its reference says ({brief(error)}). Write it again."
@@ -135,7 +138,7 @@ def to_lines(value: Any, *, exact: bool) -> Lines:
 
 
 def parse_lines(data: Buffer, *, has_tags: bool) -> list[Any]:
-    items: list[Any] = parse(data, msgspec.json.Decoder().decode_lines, has_tags=has_tags)
+    items: list[Any] = parse(data, has_tags=has_tags, is_lines=True)
     return items
 
 

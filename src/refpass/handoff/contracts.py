@@ -55,6 +55,8 @@ class Contract:
         advice = "Nothing was passed on. Fix the data, or the check."
         try:
             verdict = self.check(value)
+        except MemoryError:
+            raise
         except Exception as error:
             raise CheckFailed(f"the check {name} raised {type(error).__name__}: {error}\n{advice}") from error
         from refpass.handoff import verdicts  # not while a DAG is parsed

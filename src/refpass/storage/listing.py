@@ -1,7 +1,6 @@
 """Listings a page at a time. fsspec's `find` holds every object in memory before it returns the first."""
 
 import time
-from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
@@ -14,41 +13,37 @@ from refpass.storage.uri import bucket_and_key, join
 _TIMES = ("LastModified", "last_modified", "updated", "mtime", "created")
 
 
-def pages(fs: AbstractFileSystem, scheme: schemes.Scheme, prefix: str) -> Iterator[list[ObjectInfo]]:
-    return _PAGERS.get(scheme, _find)(fs, join(prefix, ""))
+# Some objects, and the marker from which the listing goes on, if it does.
+Page = tuple[list[ObjectInfo], str | None]
 
 
-def _s3(fs: AbstractFileSystem, folder: str) -> Iterator[list[ObjectInfo]]:
+def page(fs: AbstractFileSystem, scheme: schemes.Scheme, prefix: str, marker: str | None) -> Page:
+    return _PAGERS.get(scheme, _find)(fs, join(prefix, ""), marker)
+
+
+def _s3(fs: AbstractFileSystem, folder: str, marker: str | None) -> Page:
     bucket, key = bucket_and_key(folder)
-    marker: dict[str, str] = {}
-    while True:
-        page = fs.call_s3("list_objects_v2", Bucket=bucket, Prefix=key, **marker, **fs.req_kw)
-        yield [
-            entry(folder + item["Key"][len(key) :], item | {"size": item["Size"]}) for item in page.get("Contents", ())
-        ]
-        if not page.get("IsTruncated"):
-            return
-        marker = {"ContinuationToken": page["NextContinuationToken"]}
+    going_on = {"ContinuationToken": marker} if marker else {}
+    answer = fs.call_s3("list_objects_v2", Bucket=bucket, Prefix=key, **going_on, **fs.req_kw)
+    found = [
+        entry(folder + item["Key"][len(key) :], item | {"size": item["Size"]}) for item in answer.get("Contents", ())
+    ]
+    return found, answer["NextContinuationToken"] if answer.get("IsTruncated") else None
 
 
-def _gcs(fs: AbstractFileSystem, folder: str) -> Iterator[list[ObjectInfo]]:
+def _gcs(fs: AbstractFileSystem, folder: str, marker: str | None) -> Page:
     bucket, key = bucket_and_key(folder)
-    marker = None
-    while True:
-        page = fs.call("GET", "b/{}/o", bucket, prefix=key or None, pageToken=marker, json_out=True)
-        yield [entry(folder + item["name"][len(key) :], item) for item in page.get("items", ())]
-        if not (marker := page.get("nextPageToken")):
-            return
+    answer = fs.call("GET", "b/{}/o", bucket, prefix=key or None, pageToken=marker, json_out=True)
+    found = [entry(folder + item["name"][len(key) :], item) for item in answer.get("items", ())]
+    return found, answer.get("nextPageToken") or None
 
 
-def _find(fs: AbstractFileSystem, folder: str) -> Iterator[list[ObjectInfo]]:
+def _find(fs: AbstractFileSystem, folder: str, marker: str | None) -> Page:
     root = join(fs._strip_protocol(folder), "")
     fs.invalidate_cache()
-    yield [
-        entry(folder + path[len(root) :], info)
-        for path, info in fs.find(folder, detail=True).items()
-        if path.startswith(root) and info["type"] == "file"
-    ]
+    listed = fs.find(folder, detail=True).items()
+    files = [(path, info) for path, info in listed if path.startswith(root) and info["type"] == "file"]
+    return [entry(folder + path[len(root) :], info) for path, info in files], None
 
 
 def entry(uri: str, info: dict[str, Any]) -> ObjectInfo:

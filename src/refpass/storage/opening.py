@@ -1,9 +1,11 @@
 """Opening the store of a location. No client is cached for the process, since it does not survive a fork."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from math import isfinite
-from typing import TYPE_CHECKING, Any
+from threading import Event
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from refpass.errors import ConfigError, RefpassError, StorageError, brief
 from refpass.storage import schemes
@@ -16,8 +18,16 @@ if TYPE_CHECKING:
 
 Opener = Callable[[Location], Store]
 DEFAULT_TIMEOUT = "300"
+_AZURE_ACCOUNT = re.compile(r"\w+://(?:[^/@]*@|(?=[^/@]*\.(?:dfs|blob)\.))([^/.]+)")
 # A stale listing makes fsspec return a file cut to its old size.
 FRESH = {"skip_instance_cache": True, "use_listings_cache": False}
+
+
+class Connection(NamedTuple):
+    """Gives the file system for an Airflow connection."""
+
+    connect: "Callable[[], AbstractFileSystem]"
+    renew: "Callable[[], AbstractFileSystem] | None"  # with fresh credentials, after a request was denied
 
 
 def seconds(text: str | None = None) -> float:
@@ -36,28 +46,48 @@ def open_store(
     options: Mapping[str, Any] | None = None,
     *,
     timeout: float | None = None,
-    connect: "Callable[[], AbstractFileSystem] | None" = None,
+    connection: Connection | None = None,
+    stop: Event | None = None,
 ) -> Store:
-    """`connect` makes the file system where a connection, and not `options`, says how."""
+    """A `connection` takes the place of `options`. Setting `stop` ends every wait for the store."""
     if location.is_local:
         return LocalStore()
     from refpass.storage.remote import RemoteStore
 
     cls = _file_system_class(location)
     try:
-        fs = connect() if connect else cls(**{**cls._get_kwargs_from_urls(location.uri), **(options or {}), **FRESH})
-        if location.scheme == schemes.S3:
-            from refpass.storage import s3
-
-            s3.share_setup(fs)
+        given = {**cls._get_kwargs_from_urls(location.uri), **_defaults(location), **(options or {})}
+        fs = _prepared(connection.connect() if connection else cls(**given | FRESH), location)
     except RefpassError:
         raise
     except Exception as error:  # each store's client fails in its own way
         kind = ConfigError if isinstance(error, TypeError | ValueError | ImportError) else StorageError
         cause = redact(f"{type(error).__name__}: {error}", secrets_in(options))
-        given = f"the connection {location.conn_id!r}" if connect else "the storage options and credentials"
-        raise kind(f"cannot connect to {location.uri} ({cause}). Check {given}.") from None
-    return RemoteStore(fs, location.scheme, timeout or seconds(), location.conn_id)
+        source = f"the connection {location.conn_id!r}" if connection else "the storage options and credentials"
+        raise kind(f"cannot connect to {location.uri} ({cause}). Check {source}.") from None
+    renew = connection.renew if connection else None
+    reconnect = renew and (lambda: _prepared(renew(), location))
+    return RemoteStore(fs, location.scheme, timeout or seconds(), location.conn_id, reconnect=reconnect, stop=stop)
+
+
+def _defaults(location: Location) -> dict[str, object]:
+    """Older releases of adlfs would be anonymous, and not use this machine's identity."""
+    return {"anon": False} if location.scheme == schemes.AZURE and "AZURE_STORAGE_ANON" not in os.environ else {}
+
+
+def _prepared(fs: "AbstractFileSystem", location: Location) -> "AbstractFileSystem":
+    if location.scheme == schemes.S3:
+        from refpass.storage import s3
+
+        s3.share_setup(fs)
+    if location.scheme == schemes.AZURE and (named := _AZURE_ACCOUNT.match(location.uri)):
+        actual = fs.service_client.account_name  # adlfs goes by its credentials, and ignores the account in a URI
+        if str(actual).lower() != named[1].lower():
+            raise ConfigError(
+                f"{location.uri} is in the account {named[1]!r}, but the credentials are those of {actual!r}. "
+                "Give the connection of that account, or fix the URI."
+            )
+    return fs
 
 
 def _file_system_class(location: Location) -> Any:

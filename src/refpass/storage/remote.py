@@ -22,17 +22,27 @@ from refpass.storage.uri import bucket_and_key, redact
 
 _CHUNK = 16 * 2**20
 _IN_MEMORY = 2 * _CHUNK
-# Transfers wait for the network, so their number does not follow the CPUs. Each holds a part of about 16 MiB.
-_WORKERS = 12
+# Transfers wait for the network, so their number does not follow the CPUs. Each holds a part of about 8 MiB.
+_WORKERS = 16
 _POLL_SECONDS = 0.1
 _Result = TypeVar("_Result")
 # By default these clients hold hundreds of megabytes of a large file.
 _UPLOAD_OPTIONS = {schemes.GCS: {"chunksize": _CHUNK}, schemes.AZURE: {"max_concurrency": 4}}
-_DENIALS = ("forbidden", "denied", "authoriz", "authentic", "credentials", "401", "403")
+_DENIALS = ("forbidden", "denied", "authoriz", "authentic", "credentials", "expired", " 401", " 403")
 
 
 class RemoteStore:
-    def __init__(self, fs: AbstractFileSystem, scheme: Scheme, timeout: float, conn_id: str | None = None) -> None:
+    def __init__(
+        self,
+        fs: AbstractFileSystem,
+        scheme: Scheme,
+        timeout: float,
+        conn_id: str | None = None,
+        *,
+        reconnect: Callable[[], AbstractFileSystem] | None = None,
+        stop: threading.Event | None = None,
+    ) -> None:
+        self._reconnect, self._reconnecting, self._stop = reconnect, threading.Lock(), stop
         self.conn_id, self.workers = conn_id, _WORKERS
         self._fs, self._scheme, self._timeout = fs, scheme, timeout
         self._read, self._written = Progress("Read"), Progress("Wrote")
@@ -54,8 +64,8 @@ class RemoteStore:
 
     def _s3_request(self, uri: str, method: str, **parameters: Any) -> Any:
         bucket, key = bucket_and_key(uri)
-        request = partial(self._fs.call_s3, method, Bucket=bucket, Key=key, **self._fs.req_kw, **parameters)
-        answer = self._call("write", uri, lambda _: request())
+        given = {"Bucket": bucket, "Key": key, **self._fs.req_kw, **parameters}
+        answer = self._call("write", uri, lambda _: self._fs.call_s3(method, **given))
         self._written.add(len(parameters.get("Body", b"")), uri)
         return answer
 
@@ -119,11 +129,28 @@ class RemoteStore:
             self._fs.rm_file(uri)
 
     def list(self, prefix: str) -> Iterator[ObjectInfo]:
-        pages = listing.pages(self._fs, self._scheme, prefix)
-        while (page := self._call("list", prefix, lambda _: next(pages, None))) is not None:
+        marker = None
+        while True:
+            page, marker = self._call("list", prefix, partial(self._page, prefix, marker))
             yield from page
+            if marker is None:
+                return
+
+    def _page(self, prefix: str, marker: str | None, alive: Callable[[], None]) -> listing.Page:
+        return listing.page(self._fs, self._scheme, prefix, marker)
 
     def _call(self, verb: str, uri: str, request: Callable[[Callable[[], None]], _Result]) -> _Result:
+        """Credentials may expire during a task, so a request that is denied is made once more with fresh ones."""
+        used, outcome = self._fs, self._wait_for(verb, uri, request)
+        if (error := outcome.exception()) and self._reconnect and _is_denial(error, uri):
+            with self._reconnecting:
+                self._fs = self._reconnect() if self._fs is used else self._fs
+            outcome = self._wait_for(verb, uri, request)
+        if (error := outcome.exception()) is not None:
+            raise error if isinstance(error, MemoryError) else self._explain(verb, uri, error) from None
+        return outcome.result()
+
+    def _wait_for(self, verb: str, uri: str, request: Callable[[Callable[[], None]], _Result]) -> Future[_Result]:
         """Run a request on a thread that can be abandoned, since no setting makes every store give up in time."""
         outcome: Future[_Result] = Future()
         deadline = 0.0
@@ -138,19 +165,17 @@ class RemoteStore:
             except BaseException as error:
                 outcome.set_exception(error)
 
-        threads.raise_if_stopped()
+        threads.raise_if_stopped(self._stop)
         alive()
         threading.Thread(target=run, name="refpass-request", daemon=True).start()
         while not wait([outcome], _POLL_SECONDS).done:
-            threads.raise_if_stopped()
+            threads.raise_if_stopped(self._stop)
             if time.monotonic() >= deadline:
                 raise StorageError(
                     f"cannot {verb} {uri}: no progress for {self._timeout:g} seconds. "
                     "Check that the store is up and reachable, or raise [refpass] timeout."
                 ) from TimeoutError()
-        if (error := outcome.exception()) is not None:
-            raise self._explain(verb, uri, error) from None
-        return outcome.result()
+        return outcome
 
     def _explain(self, verb: str, uri: str, error: BaseException) -> RefpassError:
         """The store's own error is not chained, since its text may hold a secret."""
@@ -160,9 +185,14 @@ class RemoteStore:
             if verb in ("read", "delete"):
                 return MissingData(f"{uri} does not exist.")
             return StorageError(f"cannot {verb} {uri}: the bucket does not exist. Create it, or fix the URI.")
-        if isinstance(error, PermissionError) or any(word in cause.replace(uri, "").lower() for word in _DENIALS):
+        if _is_denial(error, uri):
             who = f"the connection {self.conn_id!r}" if self.conn_id else "this machine"
             return StorageError(
                 f"no permission to {verb} {uri} ({cause}). Check the credentials of {who}, and their rights."
             )
         return StorageError(f"cannot {verb} {uri} ({cause}). Check that the store is up and reachable, and try again.")
+
+
+def _is_denial(error: BaseException, uri: str) -> bool:
+    text = f"{type(error).__name__} {error}".replace(uri, "").replace(uri.partition("://")[2], "").lower()
+    return isinstance(error, PermissionError) or any(word in text for word in _DENIALS)

@@ -1,9 +1,10 @@
-"""Speeds up the start of an S3 client by 0.2 s, by sharing what each would load again.
+"""Speeds up S3 clients, mostly by sharing what each would load again, which saves 0.2 s at the start.
 
 This reaches into aiobotocore. Every step may fail without harm: the client is then set up in the usual way.
 """
 
 import inspect
+import os
 from functools import cache
 from typing import Any
 
@@ -26,10 +27,19 @@ def share_setup(fs: AbstractFileSystem) -> None:
         session.register_component("data_loader", _service_models())
         fs.session = session
         fs.config_kwargs = {"max_pool_connections": _CONNECTIONS, **fs.config_kwargs}
+        if _is_plain_http(fs):
+            of_s3 = {"payload_signing_enabled": False, **(fs.config_kwargs.get("s3") or {})}
+            fs.config_kwargs = fs.config_kwargs | {"s3": of_s3}
         if "http_session_cls" in inspect.signature(AioConfig).parameters:
             fs.config_kwargs = {"http_session_cls": _http_session_class(), **fs.config_kwargs}
     except Exception as error:
         log.debug("S3 clients start more slowly with this aiobotocore: %r", error)
+
+
+def _is_plain_http(fs: AbstractFileSystem) -> bool:
+    """Only there does botocore hash each upload once more, to sign it. The reference's checksum covers accidents."""
+    given = fs.endpoint_url or fs.client_kwargs.get("endpoint_url")
+    return str(given or os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")).startswith("http:")
 
 
 @cache

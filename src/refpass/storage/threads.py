@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from threading import Event
 from typing import Any, TypeVar
@@ -13,23 +12,12 @@ from refpass.errors import StorageError
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
-# One event for each piece of work that this code runs inside of.
+# One event for each pool that this code runs inside of.
 _stops: ContextVar[tuple[Event, ...]] = ContextVar("refpass_stops", default=())
 
 
-@contextmanager
-def stoppable() -> Iterator[Event]:
-    """Setting the event ends each wait for a store inside the block, also on the threads that it starts."""
-    stop = Event()
-    token = _stops.set((*_stops.get(), stop))
-    try:
-        yield stop
-    finally:
-        _stops.reset(token)
-
-
-def raise_if_stopped() -> None:
-    if any(stop.is_set() for stop in _stops.get()):
+def raise_if_stopped(also: Event | None = None) -> None:
+    if any(stop.is_set() for stop in _stops.get()) or (also and also.is_set()):
         raise StorageError(
             "the transfer was stopped, since the task is ending. Run the task again."
         ) from TimeoutError()

@@ -102,10 +102,12 @@ def _runs(items: Iterator[Any], lists_are_records: bool) -> Iterator[tuple[list[
     A flat record is copied and waits for others, which is several times faster than encoding each alone.
     """
     flat: list[Any] = []
+    size = 0
     for item in items:
         if type(item) is dict and walk.JSON_SCALARS.issuperset(map(type, item.values())):
             flat.append(item.copy())
-            if len(flat) < _FLAT_RECORDS_AT_ONCE:
+            size = (size if len(flat) > 1 else 0) + sum(map(len, filter(str.__instancecheck__, item.values())))
+            if len(flat) < _FLAT_RECORDS_AT_ONCE and size < BATCH_BYTES:
                 continue
             yield flat, False
         elif tables.is_table(item):

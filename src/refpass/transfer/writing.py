@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from threading import Semaphore
 
 from refpass import formats
 from refpass.filters.traits import LostTraits
@@ -10,6 +11,7 @@ from refpass.formats.checksums import Sink
 from refpass.formats.protocol import Batch, Format, Part, WriteStats
 from refpass.reference import Ref
 from refpass.storage import names, threads
+from refpass.storage.store import usable_cpus
 from refpass.transfer import manifest
 from refpass.transfer.batches import TableBatch, put_back, type_of_batch
 from refpass.transfer.destination import Destination, WriteOptions
@@ -83,11 +85,18 @@ def _write_file(part: Part, destination: Destination, uri: str) -> tuple[WriteSt
 def _write_parts(
     parts: Iterable[Part], destination: Destination, folder: str, format: Format, *, is_stream: bool
 ) -> tuple[WriteStats, dict[str, object]]:
+    cpus = Semaphore(usable_cpus())
+
+    def encode(part: Part, sink: Sink) -> WriteStats:
+        """Many parts are in transfer, but few are encoded at once. So the first are on their way early."""
+        with cpus:
+            return part(sink)
+
     def write_part(numbered: tuple[int, Part]) -> tuple[WriteStats, manifest.Entry]:
         number, part = numbered
         manifest.check_count(number + 1)
         name = names.part_name(number, formats.extension(format.name))
-        stats, fields = _write_file(part, destination, f"{folder}/{name}")
+        stats, fields = _write_file(partial(encode, part), destination, f"{folder}/{name}")
         del fields["path"]
         return stats, {"name": name, **fields}
 

@@ -8,10 +8,11 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from importlib import import_module
+from operator import attrgetter
 from typing import Any
 
 from refpass.errors import LossyValue, brief
-from refpass.values import annotations, walk
+from refpass.values import annotations, collector, walk
 from refpass.values.type_names import type_name
 
 _hints_of = lru_cache(maxsize=256)(annotations.of_class)
@@ -52,6 +53,64 @@ def fields(model: Any) -> dict[str, Any]:
     if _is_pydantic(type(model)):
         return dict(model)
     return {name: getattr(model, name) for name in _arguments(type(model)) if hasattr(model, name)}
+
+
+def columns(rows: list[Any]) -> dict[str, list[Any]] | None:
+    """The fields of models of one class, or None if they do not all have the same."""
+    cls = type(rows[0])
+    if _is_pydantic(cls) and (cls.__pydantic_root_model__ or any(map(attrgetter("__pydantic_extra__"), rows))):
+        return None
+    try:
+        return {
+            name: list(map(attrgetter(name), rows))
+            for name in (cls.model_fields if _is_pydantic(cls) else _arguments(cls))
+        }
+    except AttributeError:
+        return None
+
+
+def survive_validation(rows: list[Any], fields: dict[str, list[Any]]) -> bool:
+    """`check_round_trip` for all rows at once. Only a Pydantic model can change a field that holds no other model."""
+    if not _is_pydantic(type(rows[0])):
+        return True
+    rebuilt = _validate_all(
+        [dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True)], type(rows[0])
+    )
+    return rebuilt is not None and columns(rebuilt) == fields
+
+
+def _validate_all(records: list[Any], cls: Any) -> list[Any] | None:
+    try:
+        validated: list[Any] = _list_adapter(cls).validate_python(records, by_name=True, strict=False)
+    except (AttributeError, KeyError, TypeError, ValueError):  # one at a time, the error is explained
+        return None
+    return validated
+
+
+@lru_cache(maxsize=64)
+def _list_adapter(cls: Any) -> Any:
+    return import_module("pydantic").TypeAdapter(list[cls])
+
+
+def _build_all(records: list[Any], cls: Any) -> list[Any] | None:
+    """Quickly, where building a model is only a call of its class. None if it is not, or if a record does not fit."""
+    if not records or set(map(type, records)) != {dict}:
+        return None
+    if _is_pydantic(cls):
+        return None if cls.__pydantic_root_model__ else _validate_all(records, cls)
+    has_own_code = any(hasattr(cls, name) for name in ("__post_init__", "__attrs_post_init__"))
+    has_own_code |= any(field.converter for field in getattr(cls, "__attrs_attrs__", ()))
+    has_own_code |= not getattr(getattr(cls.__init__, "__code__", None), "co_filename", "").startswith("<")
+    if (
+        has_own_code
+        or any(name != alias for name, alias in _arguments(cls).items())
+        or any(map(_names_model, _hints_of(cls).values()))
+    ):
+        return None
+    try:
+        return [cls(**record) for record in records]
+    except (TypeError, ValueError):
+        return None
 
 
 def simplify(value: Any, model: Any) -> Any:
@@ -150,6 +209,10 @@ def rebuild(value: Any, hint: Any) -> Any:
         return type(value)(pairs) if isinstance(value, OrderedDict) else pairs
     if type(value) is tuple and origin is tuple and len(arguments) == len(value) and ... not in arguments:
         return tuple(map(rebuild, value, arguments))
+    if type(value) is list and arguments and is_model(arguments[0]):
+        with collector.paused():
+            if (built := _build_all(value, arguments[0])) is not None:
+                return built
     if type(value) in (list, tuple, set, frozenset, deque) and arguments:
         return walk.with_members(value, (rebuild(item, arguments[0]) for item in value))
     return value

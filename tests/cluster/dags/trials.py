@@ -1,12 +1,14 @@
 """What only several machines can show. Each worker serves a queue of its own name."""
 
+import asyncio
 import os
 import signal
 import time
 from datetime import timedelta
 from pathlib import Path
 
-from airflow.sdk import DAG, task
+from airflow.sdk import DAG, BaseOperator, task
+from airflow.triggers.base import StartTriggerArgs
 
 import refpass
 import refpass.dags
@@ -61,3 +63,33 @@ with DAG("model_folder"):
 
     serve_model(save_model())
     refpass.cleanup()
+
+
+class Echo(BaseOperator):
+    """It starts in the triggerer, which then renders its template."""
+
+    template_fields = ("command",)
+    start_from_trigger = True
+
+    def __init__(self, command, **options):
+        super().__init__(**options)
+        self.command = command
+        self.start_trigger_args = StartTriggerArgs("echo_trigger.EchoTrigger", "done", {"command": command})
+
+    def done(self, context, event):
+        return event
+
+
+with DAG("event_loops"):
+
+    @task
+    def large():
+        return "x" * 100_000
+
+    @task
+    async def push_two(ti=None):
+        await asyncio.gather(*(ti.axcom_push(key, key * 100_000) for key in "ab"))
+        return list(map(len, await asyncio.gather(*(ti.axcom_pull("push_two", key=key) for key in "ab"))))
+
+    large() >> Echo("{{ ti.xcom_pull('large') | length }}", task_id="in_triggerer")
+    push_two()

@@ -55,6 +55,8 @@ def _decode(data: bytes, path: str) -> Any:
             return pd.read_parquet(io.BytesIO(data))
         codec = infer_compression(path)
         return xcoms.decode_json(compr[codec](io.BytesIO(data), mode="rb").read() if codec else data)
+    except MemoryError:
+        raise
     except Exception as error:  # each codec fails in its own way
         raise CorruptData(
             f"{path}, from an earlier XCom backend, cannot be decoded ({type(error).__name__}). "

@@ -7,9 +7,11 @@ import inspect
 import os
 import sys
 import traceback
+from collections.abc import Mapping
+from importlib import import_module
 from typing import Any, TypeAlias
 
-from refpass.airflow.compat.internals import V3_1, find, is_airflow_2, is_instance, version
+from refpass.airflow.compat.internals import V3_1, V3_2, find, is_airflow_2, is_instance, version
 
 # Airflow's own objects. Their types differ between the supported versions.
 Context: TypeAlias = Any
@@ -51,6 +53,14 @@ def xcom_class() -> Any:
 
 def plugin_class() -> Any:
     return find("AirflowPlugin")
+
+
+def listener_hook() -> Any:
+    return find("hookimpl")
+
+
+def has_async_tasks() -> bool:
+    return version() >= V3_2
 
 
 def skip(reason: str) -> Exception:
@@ -107,10 +117,21 @@ def get_connection(conn_id: str) -> Any | None:
         raise
 
 
-def get_fs(scheme: str, conn_id: str) -> Any | None:
+def s3_hook(connection: Any) -> Any | None:
+    """An S3Hook that does not look the connection up again. None without the amazon provider."""
+    try:
+        cls = import_module("airflow.providers.amazon.aws.hooks.s3").S3Hook
+    except ModuleNotFoundError:
+        return None
+    hook = cls(aws_conn_id=connection.conn_id)
+    hook.get_connection = lambda conn_id: connection
+    return hook
+
+
+def get_fs(scheme: str, conn_id: str, options: Mapping[str, Any]) -> Any | None:
     """The provider's fsspec file system for a connection, or None if no installed provider knows the scheme."""
     try:
-        return find("get_fs")(scheme, conn_id)
+        return find("get_fs")(scheme, conn_id, dict(options))
     except ValueError as error:
         if "No filesystem registered" in str(error):
             return None

@@ -33,6 +33,7 @@ INTERNALS = {
     "get_airflow_home": Internal({V2: "airflow.configuration"}),
     "task": _in("airflow.decorators", _SDK),
     "AirflowPlugin": Internal({V2: "airflow.plugins_manager"}),
+    "hookimpl": Internal({V2: "airflow.listeners"}),
     "AirflowSkipException": Internal({V2: "airflow.exceptions", V3_2: f"{_SDK}.exceptions"}),
     "TaskDeferred": Internal({V2: "airflow.exceptions", V3_2: f"{_SDK}.exceptions"}),
     "AirflowNotFoundException": Internal({V2: "airflow.exceptions", V3_2: f"{_SDK}.exceptions"}),

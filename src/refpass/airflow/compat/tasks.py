@@ -3,6 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Callable
+from threading import Event
 from typing import Any
 
 from refpass.airflow.compat import Operator
@@ -80,6 +81,20 @@ def call_at_the_end(task: Operator, function: Callable[[], None]) -> None:
     for name in _CALLBACKS[1:]:
         own = getattr(task, name) or []
         setattr(task, name, [*(own if isinstance(own, list | tuple) else [own]), lambda context: function()])
+
+
+def kill_event(task: Operator) -> Event:
+    """It is set when the running task is told to stop. On 3.x a SIGTERM only calls `on_kill`, and raises nothing."""
+    if "_refpass_killed" not in task.__dict__:
+        killed, own = Event(), task.on_kill
+
+        def on_kill() -> None:
+            killed.set()
+            own()
+
+        task.__dict__.update(_refpass_killed=killed, on_kill=on_kill)
+    event: Event = task.__dict__["_refpass_killed"]
+    return event
 
 
 def expansion(task: Operator) -> Any:

@@ -144,9 +144,13 @@ def _generate(function: Function, called: _Call) -> Any:
 
 
 async def _call_async(spec: TaskSpec, function: Function, context: Context, args: Any, kwargs: Any) -> Any:
-    called = await asyncio.to_thread(_Call, spec, context, args, kwargs, is_own=True)
-    with called.running():
-        return await asyncio.to_thread(called.finish, await function(*called.args, **called.kwargs))
+    try:
+        called = await asyncio.to_thread(_Call, spec, context, args, kwargs, is_own=True)
+        with called.running():
+            return await asyncio.to_thread(called.finish, await function(*called.args, **called.kwargs))
+    except asyncio.CancelledError:  # by `execution_timeout`, which cannot reach the threads
+        tasks.kill_event(context["ti"].task).set()
+        raise
 
 
 def _call_helper(spec: TaskSpec, function: Function, wrapper: Function, args: Any, kwargs: Any) -> Any:

@@ -26,8 +26,7 @@ class Parquet(Format):
 
     def split(self, value: Any, *, exact: bool, one_file: bool) -> Sequence[Part]:
         encoded = writing.encode(value, exact=exact)
-        rows, step = range(encoded.rows), writing.rows_per_part(encoded)
-        runs = [rows] if one_file or not rows else [rows[start : start + step] for start in rows[::step]]
+        runs = [range(encoded.rows)] if one_file else writing.cut(encoded, range(encoded.rows))
         return [partial(writing.write_rows, encoded, run) for run in runs]
 
     def write_stream(self, batches: Iterator[Batch], sink: Sink, *, exact: bool) -> WriteStats:

@@ -12,10 +12,10 @@ import pyarrow.parquet as pq
 from refpass.errors import CorruptData, brief
 from refpass.filters.scan import TableScan
 from refpass.filters.selection import Selection
-from refpass.formats import collector
 from refpass.formats.checksums import BlockReader, Source
 from refpass.formats.parquet.writing import BLOCKS_KEY
 from refpass.formats.protocol import Head
+from refpass.values import collector
 from refpass.values.columns.encoded import layout_of
 from refpass.values.dtypes.arrow import CONVERSION_ERRORS, value_type
 from refpass.values.kinds.protocol import Kind

@@ -1,5 +1,6 @@
 """Writing Parquet, with encodings chosen from a sample of each column."""
 
+import logging
 from collections.abc import Iterable
 from itertools import chain
 from typing import Any
@@ -9,16 +10,18 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from refpass.errors import LossyValue, brief
-from refpass.formats import collector
 from refpass.formats.checksums import Sink
+from refpass.formats.parquet import footer
 from refpass.formats.protocol import WriteStats
-from refpass.values import tables
+from refpass.values import collector, tables
 from refpass.values.columns.arrow import encode_column
 from refpass.values.columns.encoded import EncodedTable, has_layout, unique_names
+from refpass.values.dtypes.arrow import in_microseconds
 
 BLOCKS_KEY = "refpass.blocks"
-_PART_BYTES = 16 * 2**20
+_PART_BYTES = 8 * 2**20
 _CHUNK_BYTES = 128 * 2**10
+_DICTIONARY_SHARE = 16
 _GROUP_ROWS = 2**17
 _SAMPLE = 2048
 
@@ -31,7 +34,7 @@ def encode(value: Any, *, exact: bool) -> EncodedTable:
     table = kind.to_arrow(value, exact=False)
     encoded = EncodedTable(table.num_rows, plain=True)
     for name, column in zip(unique_names(table.column_names), table.columns, strict=True):
-        encoded.add(name, name, encode_column(_for_outside_readers(column))[0], {})
+        encoded.add(name, name, _in_microseconds(encode_column(_for_outside_readers(column))[0], name), {})
     return encoded
 
 
@@ -40,10 +43,33 @@ def _for_outside_readers(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.if_else(pc.is_nan(column), None, column) if column.type in (pa.float32(), pa.float64()) else column
 
 
-def rows_per_part(encoded: EncodedTable) -> int:
-    """Even parts of about 16 MB. A wide table gets larger ones, so that each column's chunk is worth its overhead."""
-    parts = -(-encoded.nbytes // max(_PART_BYTES, _CHUNK_BYTES * len(encoded.columns)))
-    return max(1, -(-encoded.rows // max(1, parts)))
+def _in_microseconds(column: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
+    """Spark refuses a file with nanoseconds. Parquet has no durations, so readers see their bare number."""
+    target = in_microseconds(column.type)
+    try:
+        return column if target == column.type else column.cast(target)
+    except pa.ArrowInvalid:
+        if "[ns" not in str(column.type):
+            raise LossyValue(
+                f"column {brief(name)} is too long a time for microseconds. Cast it to an integer."
+            ) from None
+        logging.getLogger("refpass").warning("With exact=False, the nanoseconds of column %r are dropped.", name)
+        return column.cast(target, safe=False)
+
+
+def cut(encoded: EncodedTable, rows: range) -> list[range]:
+    """Runs of about 8 MB, at least one. They are larger if each must repeat many columns or categories."""
+    target = max(_PART_BYTES, _CHUNK_BYTES * len(encoded.columns), _DICTIONARY_SHARE * encoded.dictionary_bytes)
+    count = -(-encoded.nbytes * len(rows) // (target * max(1, encoded.rows)))
+    step = max(1, -(-len(rows) // max(1, count)))
+    pending, found = [rows[start : start + step] for start in range(0, len(rows), step)][::-1], []
+    while pending:  # a few huge rows would make one run huge
+        run = pending.pop()
+        if count > 1 and len(run) > 1 and encoded.variable_bytes(run) > 2 * target:
+            pending += [run[len(run) // 2 :], run[: len(run) // 2]]
+        else:
+            found.append(run)
+    return found or [rows]
 
 
 def write(value: Any, sink: Sink, *, exact: bool) -> WriteStats:
@@ -53,8 +79,7 @@ def write(value: Any, sink: Sink, *, exact: bool) -> WriteStats:
 
 @collector.paused()
 def write_rows(encoded: EncodedTable, rows: range, sink: Sink) -> WriteStats:
-    step = rows_per_part(encoded)
-    write_tables((encoded.take(start, min(start + step, rows.stop)) for start in rows[::step] or [0]), sink)
+    write_tables((encoded.take(run.start, run.stop) for run in cut(encoded, rows)), sink)
     return stats_of(encoded, len(rows))
 
 
@@ -68,11 +93,16 @@ def write_tables(pieces: Iterable[pa.Table], sink: Sink) -> None:
     sink.start_blocks()
     try:
         first = next(pieces)
-        with pq.ParquetWriter(sink, first.schema, **_tuning(first)) as writer:
+        output = footer.Output(sink)
+        with pq.ParquetWriter(output.file, first.schema, **_tuning(first)) as writer:
             for table in chain([first], pieces):
-                groups = -(-table.num_rows // _GROUP_ROWS)
+                # Each row group repeats a column's dictionary.
+                entries = [
+                    len(c.chunk(0).dictionary) for c in table.columns if pa.types.is_dictionary(c.type) and c.num_chunks
+                ]
+                groups = -(-table.num_rows // max(_GROUP_ROWS, 8 * max(entries, default=0)))
                 writer.write_table(table, row_group_size=-(-table.num_rows // groups) if groups else None)
-            writer.add_key_value_metadata({BLOCKS_KEY: sink.end_blocks()})
+            output.close_with(writer, BLOCKS_KEY, sink.end_blocks())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowCapacityError) as error:
         raise LossyValue(f"Parquet cannot hold this table ({brief(str(error), 200)}). Cast that column.") from None
 

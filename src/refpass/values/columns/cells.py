@@ -15,7 +15,7 @@ import pyarrow as pa
 from refpass.errors import LossyValue, about, brief
 from refpass.values import plain_json, tagged_json, walk
 from refpass.values.columns.encoded import ColumnSpec
-from refpass.values.dtypes.arrow import CONVERSION_ERRORS, is_list
+from refpass.values.dtypes.arrow import CONVERSION_ERRORS, UUID_TYPE, is_list
 from refpass.values.type_names import is_missing
 
 _NONE = type(None)
@@ -170,7 +170,9 @@ def to_arrow(cells: list[Any], label: Hashable, *, exact: bool = True) -> pa.Arr
         if (array := _native(plain, types)) is not None:
             return array
         if exact and types == {UUID}:  # pyarrow 18 does not infer it
-            return pa.array([cell and cell.bytes for cell in plain], pa.binary(16)).cast(pa.uuid())
+            if UUID_TYPE is None:
+                return pa.array([cell and str(cell) for cell in plain], pa.string())
+            return pa.array([cell and cell.bytes for cell in plain], pa.binary(16)).cast(UUID_TYPE)
         for guess in (None, pa.uint64()) if exact or UUID not in types else ():
             try:
                 array = pa.array(plain, guess)

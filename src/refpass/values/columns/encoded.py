@@ -43,13 +43,28 @@ class EncodedTable:
         self.layout["fields"] = {}
 
     def add(self, name: str, label: Hashable, data: pa.Array | Array, spec: ColumnSpec) -> None:
-        """`data` may be a NumPy array, which is converted a slice at a time to save memory."""
+        """`data` may also be a NumPy array, or anything with `nbytes` whose slices are Arrow arrays, to save memory."""
         self.columns[name] = data
         self.layout["fields"][name] = spec if type(label) is str and label == name else spec | {"label": label}
 
     @cached_property
     def nbytes(self) -> int:
         return sum(data.nbytes for data in self.columns.values())
+
+    @cached_property
+    def dictionary_bytes(self) -> int:
+        return sum(data.dictionary.nbytes for data in self.columns.values() if isinstance(data, pa.DictionaryArray))
+
+    def variable_bytes(self, rows: range) -> int:
+        """The bytes of these rows in the columns whose cells differ in size."""
+        return sum(data[rows.start : rows.stop].nbytes for data in self._variable_columns)
+
+    @cached_property
+    def _variable_columns(self) -> list[pa.Array]:
+        arrays = [data for data in self.columns.values() if isinstance(data, pa.Array | pa.ChunkedArray)]
+        return [
+            each for each in arrays if not pa.types.is_primitive(each.type) and not pa.types.is_dictionary(each.type)
+        ]
 
     @cached_property
     def _metadata(self) -> dict[bytes, bytes]:
@@ -81,7 +96,7 @@ class EncodedTable:
 def to_array(data: pa.Array | Array) -> pa.Array:
     """NaN and NaT become null, as pandas writes them."""
     if not isinstance(data, np.ndarray):
-        return data
+        return data if isinstance(data, pa.Array | pa.ChunkedArray) else data[:]
     if data.dtype.kind == "f" and len(data):  # NumPy finds that there is no NaN faster than Arrow marks each
         data = np.ascontiguousarray(data)
         return pa.array(data, from_pandas=bool(np.isnan(data.min())))

@@ -12,6 +12,8 @@ from refpass.values.dtypes import arrow
 from refpass.values.dtypes.numpy import object_array
 
 Dtype: TypeAlias = Any  # NumPy's dtype or an ExtensionDtype, whose attributes depend on its family
+_MAX_LISTED_CATEGORIES = 20_000
+
 MASKED = {
     "b": pd.arrays.BooleanArray,
     "i": pd.arrays.IntegerArray,
@@ -20,7 +22,7 @@ MASKED = {
 }
 
 
-def describe(dtype: Dtype) -> list[Any]:
+def describe(dtype: Dtype, *, pack_categories: bool = False) -> list[Any]:
     """The dtype's family, and then what that family needs."""
     if isinstance(dtype, np.dtype):
         return ["numpy", dtype.str]
@@ -29,7 +31,8 @@ def describe(dtype: Dtype) -> list[Any]:
     if isinstance(dtype, pd.DatetimeTZDtype):
         return ["zoned", dtype.unit, zones.describe(dtype.tz)]
     if isinstance(dtype, pd.CategoricalDtype):
-        return ["category", describe(dtype.categories.dtype), dtype.categories.tolist(), bool(dtype.ordered)]
+        cells = _packed(dtype.categories) if pack_categories else None
+        return ["category", describe(dtype.categories.dtype), cells or dtype.categories.tolist(), bool(dtype.ordered)]
     if isinstance(dtype, pd.ArrowDtype):
         return ["arrow", arrow.pack(pa.schema({"": dtype.pyarrow_dtype}))]
     if isinstance(dtype, pd.PeriodDtype):
@@ -41,6 +44,29 @@ def describe(dtype: Dtype) -> list[Any]:
     if dtype.construct_array_type() in MASKED.values():
         return ["masked", dtype.numpy_dtype.str]
     raise LossyValue(f"the dtype {dtype} is not one of pandas' own. Convert it with .astype(), or pass exact=False.")
+
+
+def _packed(categories: pd.Index) -> bytes | None:
+    """Very many texts or integers as one compressed Arrow array. Only format version 2 has that."""
+    if len(categories) <= _MAX_LISTED_CATEGORIES or categories.inferred_type not in ("string", "integer"):
+        return None
+    is_plain = categories.dtype != np.dtype(object) or set(map(type, categories)) == {str}
+    if not is_plain or describe(categories.dtype)[0] not in ("numpy", "string"):
+        return None
+    try:
+        return arrow.compress(
+            pa.array(categories.to_numpy() if isinstance(categories.dtype, np.dtype) else categories.array)
+        )
+    except UnicodeEncodeError:
+        return None
+
+
+def _categories(cells: list[Any] | bytes, dtype: Dtype) -> pd.Index:
+    if not isinstance(cells, bytes):
+        return index_of(cells, dtype)
+    array = arrow.decompress(cells)
+    is_numpy = isinstance(dtype, np.dtype)
+    return pd.Index(array.to_numpy() if is_numpy else pd.array(array.to_pandas(), dtype), dtype)
 
 
 def rebuild(description: list[Any]) -> Dtype:
@@ -68,7 +94,7 @@ _BUILDERS: dict[str, Any] = {
     "numpy": np.dtype,
     "string": _string,
     "zoned": lambda unit, zone: pd.DatetimeTZDtype(unit, zones.for_pandas(zone)),
-    "category": lambda of, cells, ordered: pd.CategoricalDtype(index_of(cells, rebuild(of)), ordered),
+    "category": lambda of, cells, ordered: pd.CategoricalDtype(_categories(cells, rebuild(of)), ordered),
     "arrow": lambda packed: pd.ArrowDtype(arrow.unpack(packed)[0].type),
     "period": pd.PeriodDtype,
     "interval": lambda of, closed: pd.IntervalDtype(rebuild(of), closed),

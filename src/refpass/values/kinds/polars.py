@@ -10,7 +10,7 @@ from refpass.errors import LossyValue, brief
 from refpass.values.columns import records
 from refpass.values.columns.encoded import EncodedTable, Layout, Positions
 from refpass.values.columns.records import Record
-from refpass.values.dtypes.arrow import CONVERSION_ERRORS, TEXT_TYPES, pack, table_of, unpack
+from refpass.values.dtypes.arrow import CONVERSION_ERRORS, TEXT_TYPES, UUID_TYPE, pack, table_of, unpack
 from refpass.values.kinds import arrow
 from refpass.values.kinds.protocol import ColumnTraits, Kind, too_many_columns
 
@@ -140,7 +140,7 @@ def _from_arrow(table: pa.Table) -> pl.DataFrame:
 def _for_polars(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Polars has no UUIDs, no zones that are offsets and no wide decimals, and dictionaries of text only."""
     arrow_type = column.type
-    if arrow_type == pa.uuid():
+    if UUID_TYPE and arrow_type == UUID_TYPE:
         return pa.array([cell and str(cell) for cell in column.to_pylist()], pa.string())
     if pa.types.is_decimal256(arrow_type):
         raise LossyValue(f"column {brief(name)}: Polars cannot hold {arrow_type}. Take a pyarrow.Table.")

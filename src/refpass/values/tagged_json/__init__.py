@@ -4,6 +4,7 @@ A date becomes `{"$refpass": "datetime.date", "value": "2026-01-31"}`. Plain JSO
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from math import isfinite
 from typing import Any
 
@@ -11,10 +12,10 @@ import msgspec
 
 from refpass.errors import CorruptData, LossyValue, RefpassError, brief
 from refpass.values import buffers, everyday, models, plain_json, registry, walk
-from refpass.values.tagged_json import codecs
+from refpass.values.tagged_json import codecs, columnwise
+from refpass.values.tagged_json.codecs import TAG as TAG
 from refpass.values.type_names import type_name
 
-TAG = "$refpass"
 # Python refuses to read an integer of more than 4,300 digits.
 _HUGE = 10**4000
 
@@ -97,13 +98,23 @@ def _remedy(value: object) -> str:
 
 def serialize(value: Any, dump: Callable[[Any], bytes], *, convert_models: bool = True) -> tuple[bytes, bool]:
     """Give `dump` the value as JSON data. Returns its bytes, and whether they hold tags."""
-    if walk.is_plain_json(value):
+    first_item = value[:1] if type(value) is list else None  # it often spares a walk over all of them
+    if walk.is_plain_json(first_item) and walk.is_plain_json(value):
         try:
             return dump(value), False
         except ValueError:  # surrogates and huge integers are cheaper to meet than to look for
             pass
+    with suppress(LossyValue, ValueError):  # the general path says where in the value the fault is
+        if convert_models and (rows := columnwise.encode(value, Encoder().encode)) is not None:
+            data = dump(rows)
+            return data, f'"{TAG}":'.encode() in data
     encoder = Encoder(convert_models=convert_models)
     return dump(encoder.encode(value)), encoder.has_tags
+
+
+def parse_records(text: bytes | bytearray | memoryview, *, is_lines: bool) -> list[Any] | None:
+    """A fast way to parse and decode a long list of like records. None for any other JSON."""
+    return columnwise.parse(bytes(text), decode, is_lines=is_lines)
 
 
 def decode(data: Any) -> Any:

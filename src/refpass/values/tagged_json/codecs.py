@@ -19,6 +19,7 @@ from refpass.errors import LossyValue, brief
 from refpass.values import everyday, registry, walk, zones
 from refpass.values.type_names import type_name
 
+TAG = "$refpass"
 # Tags that begin with this are new in format version 2.
 NEW = "2:"
 _FACTORIES = {

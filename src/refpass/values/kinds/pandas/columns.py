@@ -6,13 +6,14 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from refpass.errors import LossyValue
 from refpass.values import zones
 from refpass.values.columns import arrow, cells
 from refpass.values.columns.encoded import ColumnSpec, to_array, to_numpy
 from refpass.values.dtypes import pandas as dtypes
-from refpass.values.dtypes.arrow import CONVERSION_ERRORS, TEXT_TYPES
+from refpass.values.dtypes.arrow import CONVERSION_ERRORS, TEXT_TYPES, value_type
 from refpass.values.dtypes.numpy import Array, object_array
 from refpass.values.kinds.arrow import column_traits
 from refpass.values.kinds.protocol import ColumnTraits
@@ -23,7 +24,7 @@ Values: TypeAlias = "Array | pd.api.extensions.ExtensionArray"
 
 def encode(values: Column) -> tuple[pa.Array | Array, ColumnSpec]:
     """Encode a Series or an Index. The data is an Arrow array, or a NumPy array that Arrow can take."""
-    description = dtypes.describe(values.dtype)
+    description = dtypes.describe(values.dtype, pack_categories=True)
     try:
         data, spec = _encode(values, description)
     except CONVERSION_ERRORS as error:
@@ -33,7 +34,7 @@ def encode(values: Column) -> tuple[pa.Array | Array, ColumnSpec]:
     return data, spec | {"dtype": description}
 
 
-def _encode(values: Column, description: list[Any]) -> tuple[pa.Array | Array, ColumnSpec]:
+def _encode(values: Column, description: list[Any]) -> tuple[Any, ColumnSpec]:
     family, array = description[0], values.array
     if family == "numpy" and _is_native(values.dtype):
         return _storable(values.to_numpy()), {}
@@ -60,8 +61,34 @@ def _encode(values: Column, description: list[Any]) -> tuple[pa.Array | Array, C
             if entries.type not in TEXT_TYPES
             else pa.DictionaryArray.from_arrays(codes.cast("int32"), entries)
         )
-        return column, {"entries": spec | {"dtype": None}, "coded": bool(spec.get("coded"))}
+        own = {"entries": spec | {"dtype": None}, "coded": bool(spec.get("coded"))}
+        return column, own | ({"version": 2} if isinstance(description[2], bytes) else {})
+    if family == "sparse" and _is_plain_sparse(values.dtype):
+        return _Dense(array), {}
     return cells.encode(values.tolist())
+
+
+def _is_plain_sparse(dtype: dtypes.Dtype) -> bool:
+    """Whether its dense form has the dtype of its values. It would not for integers that are filled with NaN."""
+    subtype = dtype.subtype
+    if subtype.char not in "?bBhHiIlLqQfd" or dtype.fill_value is pd.NA:
+        return False
+    return bool(subtype.kind == "f" or not pd.isna(dtype.fill_value))
+
+
+class _Dense:
+    """A sparse column that is made dense a slice at a time."""
+
+    def __init__(self, array: Any) -> None:
+        self._array, self.nbytes = array, len(array) * array.dtype.subtype.itemsize
+
+    def __getitem__(self, rows: slice) -> pa.Array:
+        start, stop, _ = rows.indices(len(self._array))
+        positions = self._array.sp_index.to_int_index().indices
+        first, last = np.searchsorted(positions, [start, stop])
+        dense = np.full(max(stop - start, 0), self._array.fill_value, self._array.dtype.subtype)
+        dense[positions[first:last] - start] = self._array.sp_values[first:last]
+        return pa.array(dense)
 
 
 def _whole(array: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -99,6 +126,10 @@ def decode(column: pa.ChunkedArray, spec: ColumnSpec) -> Values:
         return pd.arrays.ArrowExtensionArray(arrow.decode_column(column, dtype.pyarrow_dtype, spec))
     if family == "period":
         return pd.arrays.PeriodArray(to_numpy(column.fill_null(pd.NaT.value), "int64"), dtype=dtype)
+    if family == "sparse" and "cells" not in spec and "missing" not in spec and _is_plain_sparse(dtype):
+        return pd.arrays.SparseArray(to_numpy(column, dtype.subtype), dtype=dtype)
+    if family == "category" and isinstance(spec["dtype"][2], bytes):
+        return _decode_many_categories(column, dtype)
     if family == "category":
         return _decode_categorical(column, dtype, spec["entries"] | {"dtype": spec["dtype"][1]})
     if column.type in TEXT_TYPES and spec.keys() <= {"dtype", "label", "hidden"}:
@@ -117,7 +148,7 @@ def category_order(spec: ColumnSpec) -> list[Any] | None:
     family, *details = spec["dtype"]
     if "dictionary" in spec:
         return cells.to_python(arrow.ordered_entries(_arrow_type(spec), spec))
-    return list(details[1]) if family == "category" and details[2] else None
+    return dtypes.rebuild(spec["dtype"]).categories.tolist() if family == "category" and details[2] else None
 
 
 def _arrow_type(spec: ColumnSpec) -> pa.DataType:
@@ -137,6 +168,17 @@ def to_masked(column: pa.ChunkedArray, numpy_dtype: np.dtype[Any]) -> Values:
     """Built from values and mask, because other ways take NaN for a missing value."""
     filled = column.fill_null(pa.scalar(np.dtype(numpy_dtype).type(0)))
     return dtypes.MASKED[np.dtype(numpy_dtype).kind](to_numpy(filled, numpy_dtype), to_numpy(column.is_null(), bool))
+
+
+def _decode_many_categories(column: pa.ChunkedArray, dtype: pd.CategoricalDtype) -> Values:
+    """A file's dictionary is usually the categories themselves, and its indices are then the codes."""
+    entries = _whole(to_array(encode(dtype.categories)[0])).cast(value_type(column.type))
+    codes = []
+    for chunk in column.chunks if pa.types.is_dictionary(column.type) else ():
+        is_same = chunk.dictionary.equals(entries)
+        codes.append(chunk.indices if is_same else pc.index_in(chunk.dictionary, entries).take(chunk.indices))
+    found = pa.chunked_array(codes, pa.int32()) if pa.types.is_dictionary(column.type) else pc.index_in(column, entries)
+    return pd.Categorical.from_codes(to_numpy(found.fill_null(-1), "int32"), dtype=dtype)
 
 
 def _decode_categorical(column: pa.ChunkedArray, dtype: pd.CategoricalDtype, spec: ColumnSpec) -> Values:

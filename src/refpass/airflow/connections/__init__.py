@@ -1,0 +1,52 @@
+"""Stores opened with the credentials of an Airflow connection."""
+
+import asyncio
+from functools import partial
+
+from refpass.airflow import compat, settings
+from refpass.airflow.compat import tasks
+from refpass.airflow.connections import clients
+from refpass.handoff.resolver import Resolver
+from refpass.storage import opening
+from refpass.storage.policy import ANYWHERE, ReadPolicy
+from refpass.storage.store import Store
+from refpass.storage.uri import Location
+
+
+def resolver(policy: ReadPolicy = ANYWHERE) -> Resolver:
+    """A resolver that uses Airflow's connections. `settings.read_policy` makes the policy."""
+    return Resolver(open_store, policy)
+
+
+def open_store(location: Location) -> Store:
+    if not location.scheme.needs_credentials:
+        location = location._replace(conn_id=None)
+    elif not location.conn_id:
+        location = location._replace(conn_id=_default_connection(location))
+    context, connection = compat.current_context(), None
+    if location.conn_id:
+        is_on_a_loop = _is_on_an_event_loop()
+        get = partial(clients.get, location.scheme, location.conn_id)
+        # A request that is denied runs on a thread, whose lookup would wait for the event loop that this one blocks.
+        connection = opening.Connection(
+            partial(get, may_be_busy=is_on_a_loop), None if is_on_a_loop else partial(get, renew=True)
+        )
+    stop = None if context is None or location.is_local else tasks.kill_event(context["ti"].task)
+    return opening.open_store(
+        location, timeout=opening.seconds(settings.get("timeout")), connection=connection, stop=stop
+    )
+
+
+def _is_on_an_event_loop() -> bool:
+    try:
+        return asyncio.get_running_loop().is_running()
+    except RuntimeError:
+        return False
+
+
+def _default_connection(location: Location) -> str | None:
+    """The configured connection, unless `base_uri` shows that it is for another kind of store."""
+    base = settings.base()
+    if not base.is_local and base.scheme != location.scheme:
+        return None
+    return base.conn_id or settings.get("conn_id") or None

@@ -1,0 +1,155 @@
+"""Lists of like records or models, a column at a time. The JSON is the same as that of the general path.
+
+A column's types are looked at once. Where they are usual, the loops run in C. Other cells take the general path.
+"""
+
+import datetime as dt
+from collections.abc import Callable, Collection, Iterator
+from decimal import Decimal
+from functools import lru_cache, reduce
+from itertools import repeat
+from json import JSONDecoder
+from operator import attrgetter, itemgetter, or_
+from types import GenericAlias
+from typing import Any
+from uuid import UUID
+
+import msgspec
+
+from refpass.values import models, registry, walk
+from refpass.values.tagged_json.codecs import TAG, tag_of
+
+# Fewer rows than this gain nothing.
+LEAST_ROWS = 50
+_NONE = type(None)
+
+_PIECE_BYTES = 2**17
+
+# msgspec reads and writes a UUID, a Decimal and a date as their tags have them. It spells UTC in another way.
+_TAGGED = {
+    cls: msgspec.defstruct("Tagged", [("value", held)], tag_field=TAG, tag=tag_of(cls), gc=False)
+    for cls, held in [(UUID, UUID), (Decimal, Decimal), (dt.date, dt.date), (dt.datetime, str)]
+}
+_PLAIN_CELL: Any = int | float | str | bool | list | None
+
+
+def encode(rows: Any, encode_cell: Callable[[Any], Any]) -> list[Any] | None:
+    """Rows that msgspec can write, or None if these are not all of one class with the same keys."""
+    if type(rows) is not list or len(rows) < LEAST_ROWS or len(set(map(type, rows))) > 1:
+        return None
+    is_model = models.is_model(type(rows[0])) and not registry.find(type(rows[0]))
+    columns = models.columns(rows) if is_model else _columns(rows) if type(rows[0]) is dict else None
+    if not columns or not _are_field_names(columns):
+        return None
+    encoded = []
+    for cells in columns.values():
+        written = _encode_usual(cells) or (cells if _needs_no_tags(cells) else None)
+        if written is None and is_model:  # the general path also makes sure that such a field can be built again
+            return None
+        encoded.append(list(map(encode_cell, cells)) if written is None else written)
+    if is_model and not models.survive_validation(rows, columns):
+        return None
+    return list(map(_row_class(tuple(columns), (Any,) * len(columns)), *encoded))
+
+
+def _are_field_names(keys: Collection[object]) -> bool:
+    return TAG not in keys and all(
+        type(key) is str and key.isprintable() and not {'"', "\\"} & set(key) for key in keys
+    )
+
+
+def _needs_no_tags(cells: list[Any]) -> bool:
+    """A user's own key that looks like a tag must be escaped, since other columns may have real ones."""
+    if not walk.is_plain_json(cells):
+        return False
+    is_nested = not walk.JSON_SCALARS.issuperset(map(type, cells))
+    return not is_nested or not any(TAG in each for level in walk.levels(cells) for each in level.only(dict))
+
+
+def _columns(rows: list[dict[Any, Any]]) -> dict[Any, list[Any]] | None:
+    keys = tuple(rows[0])
+    if not all(map(keys.__eq__, map(tuple, rows))):
+        return None
+    return {key: list(map(itemgetter(key), rows)) for key in keys}
+
+
+@lru_cache(maxsize=64)
+def _row_class(keys: tuple[str, ...], types: tuple[Any, ...]) -> Any:
+    names = {f"field_{number}": key for number, key in enumerate(keys)}
+    return msgspec.defstruct("Row", list(zip(names, types, strict=True)), rename=names, gc=False)
+
+
+def _encode_usual(cells: list[Any]) -> list[Any] | None:
+    """None unless the cells are of one class that has a struct, or are missing."""
+    types = set(map(type, cells))
+    cls, *others = types - {_NONE} or types
+    if others or cls not in _TAGGED:
+        return None
+    present = [cell for cell in cells if cell is not None] if _NONE in types else cells
+    held = _iso_times(present) if cls is dt.datetime else present
+    return held and _with_missing(map(_TAGGED[cls], held), cells, _NONE in types)
+
+
+def _iso_times(times: list[dt.datetime]) -> list[str] | None:
+    """What `isoformat` gives, but faster. None if a time has more to it than an offset in minutes."""
+    zones = list(map(attrgetter("tzinfo"), times))
+    if not set(map(type, zones)) <= {_NONE, dt.timezone} or any(map(attrgetter("fold"), times)):
+        return None
+    if any(zone.utcoffset(None) % dt.timedelta(minutes=1) for zone in set(zones) if zone):
+        return None
+    return msgspec.json.decode(msgspec.json.encode(times).replace(b"Z", b"+00:00"), type=list[str])
+
+
+def _with_missing(present: Iterator[Any], cells: list[Any], has_missing: bool) -> list[Any]:
+    return [cell if cell is None else next(present) for cell in cells] if has_missing else list(present)
+
+
+def parse(data: bytes, decode_cell: Callable[[Any], Any], *, is_lines: bool) -> list[Any] | None:
+    """The records in a JSON array or in JSON Lines, or None unless all have the same keys in the same order."""
+    records: list[Any] = []
+    try:
+        first, end = JSONDecoder().raw_decode(data[:_PIECE_BYTES].decode(errors="ignore"), 0 if is_lines else 1)
+        if type(first) is not dict or not first or not _are_field_names(first) or len(data) < end * LEAST_ROWS // 2:
+            return None
+        row_class = _row_class(keys := tuple(first), tuple(map(_type_of_column, first.values())))
+        for piece in _pieces(data, keys[0], is_lines=is_lines):
+            rows = msgspec.json.decode(piece, type=GenericAlias(list, row_class))
+            # A struct forgets the order of its keys, and any other key. Writing it again shows that nothing was lost.
+            if msgspec.json.encode(rows) != piece:
+                return None
+            columns = [
+                _decode_column(list(map(attrgetter(name), rows)), decode_cell) for name in row_class.__struct_fields__
+            ]
+            records += map(dict, map(zip, repeat(keys), zip(*columns, strict=True)))
+    except (ValueError, RecursionError, msgspec.DecodeError):
+        return None
+    return records
+
+
+def _pieces(data: bytes, first_key: str, *, is_lines: bool) -> Iterator[bytes]:
+    """Short JSON arrays, which stay in the processor's cache. A cut inside a record gives one that does not parse."""
+    boundary = b"}\n" if is_lines else f'}},{{"{first_key}":'.encode()
+    start, end = 0 if is_lines else 1, len(data) - data.endswith(b"\n" if is_lines else b"]")
+    while start < end:
+        stop = data.find(boundary, start + _PIECE_BYTES) + 1 or end
+        yield b"[%b]" % data[start:stop].replace(b"\n", b",")
+        start = stop + 1
+
+
+def _type_of_column(first_cell: Any) -> Any:
+    if type(first_cell) is not dict:
+        return reduce(or_, _TAGGED.values(), _PLAIN_CELL)
+    return next((struct | _PLAIN_CELL for cls, struct in _TAGGED.items() if tag_of(cls) == first_cell.get(TAG)), Any)
+
+
+def _decode_column(cells: list[Any], decode_cell: Callable[[Any], Any]) -> list[Any]:
+    types = set(map(type, cells))
+    if types <= walk.JSON_SCALARS:
+        return cells
+    cls, *others = types - {_NONE}
+    if others or cls not in _TAGGED.values():
+        return [decode_cell(msgspec.to_builtins(cell) if isinstance(cell, msgspec.Struct) else cell) for cell in cells]
+    values = map(attrgetter("value"), filter(None, cells))
+    return _with_missing(
+        map(dt.datetime.fromisoformat, values) if cls is _TAGGED[dt.datetime] else values, cells, _NONE in types
+    )
