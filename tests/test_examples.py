@@ -33,7 +33,7 @@ def test_daily_orders(tmp_path, base):
             orders.cents.sum(),
         )
     assert done.xcom("announce") == f"{len(orders):,} orders are at {done.xcom('transform')['path']}"
-    assert not list(base.rglob("*.parquet"))
+    assert list(map(str, base.rglob("*.parquet"))) == [done.xcom("extract")["path"]]
 
 
 def test_embeddings():
@@ -79,10 +79,9 @@ def test_training():
     assert [done.xcom(task)["class_name"] for task in ("features", "train")] == ["csr_array", "Pipeline"]
 
 
-def test_shell(base, monkeypatch):
+def test_shell(monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
     assert run("shell").assert_green().xcom("count") == 7
-    assert not [path for path in base.rglob("*") if path.is_file()]
 
 
 def test_assets():

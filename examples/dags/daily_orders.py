@@ -24,10 +24,10 @@ if TYPE_CHECKING:
     schedule="@daily",
     start_date=pendulum.datetime(2026, 1, 1),
     catchup=False,
-    params={"lake": f"{AIRFLOW_HOME}/lake"},  # or s3://my-bucket/lake
+    params={"lake": f"{AIRFLOW_HOME}/refpass/lake"},  # or s3://my-bucket/lake, which you add to allowed_uris
 )
 def daily_orders():
-    @refpass.task(min_rows=1, retries=2)
+    @refpass.task(min_rows=1, keep=3, retries=2)
     def extract() -> pd.DataFrame:
         """Made-up orders. Your query or API call goes here."""
         import numpy as np
@@ -42,7 +42,7 @@ def daily_orders():
             }
         )
 
-    # A URI with a file suffix is an exact place: a rerun of the day replaces it, and cleanup leaves it.
+    # A URI with a file suffix is a fixed file path: a rerun of the day replaces it, and cleanup leaves it.
     @refpass.task("{{ params.lake }}/orders/{{ ds }}/orders.parquet", check=lambda orders: orders.order_id.is_unique)
     def transform(orders: pd.DataFrame) -> pd.DataFrame:
         return orders[orders.cents > 0].reset_index(drop=True)
@@ -60,7 +60,7 @@ def daily_orders():
     orders = transform(extract())
     load(orders)
     announce(orders)
-    refpass.cleanup()
+    refpass.cleanup()  # deletes all but the three latest results of extract
 
 
 daily_orders()

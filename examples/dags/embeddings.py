@@ -74,7 +74,6 @@ def embeddings():
     documents = extract()
     validate() >> documents
     load(transform(documents))
-    refpass.cleanup()
 
 
 embeddings()

@@ -38,7 +38,6 @@ def fan_out():
         return {"rows": len(scored), "score": int(scored.score.sum())}
 
     total(score.expand(chunk=download()))
-    refpass.cleanup()
 
 
 fan_out()

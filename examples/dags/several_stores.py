@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-@dag(schedule=None, params={"raw": f"{AIRFLOW_HOME}/raw", "reports": f"{AIRFLOW_HOME}/reports"})
+@dag(schedule=None, params={"raw": f"{AIRFLOW_HOME}/refpass/raw", "reports": f"{AIRFLOW_HOME}/refpass/reports"})
 def several_stores():
     @refpass.task("{{ params.raw }}/", format="parquet")
     def readings() -> list[dict]:

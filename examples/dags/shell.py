@@ -41,4 +41,3 @@ with DAG("shell", schedule=None):
 
     events() >> errors
     count(errors.output)
-    refpass.cleanup()

@@ -89,4 +89,3 @@ with DAG("training", schedule=None):
     splits = split()
     scores = evaluate(train(features(splits), splits), splits)
     report(scores["accuracy"], scores["picture"])
-    refpass.cleanup()

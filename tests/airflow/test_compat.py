@@ -53,6 +53,6 @@ def test_the_type_of_the_options_lists_every_argument_of_an_operator():
 
 
 def test_only_compat_names_airflows_modules():
-    exempt = re.compile(r"airflow/(compat/|ui/|task_types)")  # the page is FastAPI code, and the types are never run
+    exempt = re.compile(r"airflow/(compat/|task_types)")  # the types are never run
     sources = [path for path in (ROOT / "src").rglob("*.py") if not exempt.search(str(path))]
     assert [path.name for path in sources if re.search(r"(?m)^\s*(from|import) airflow\b", path.read_text())] == []

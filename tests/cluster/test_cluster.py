@@ -43,7 +43,6 @@ def test_a_fan_out_of_100_uses_both_workers(cluster):
     state, results = cluster.wait(*cluster.trigger("fan_out", pages=200))
     assert (state, len(results["download"]), results["total"]) == ("success", 100, {"rows": 100_000, "score": 450_000})
     assert all(list(cluster.folder.glob(f"{name}/logs/*fan_out/*/*score")) for name in ("first", "second"))
-    assert not [path for path in cluster.bucket.files() if "/fan_out/" in path]
 
 
 def test_a_task_that_is_killed_while_it_writes_gives_the_right_data_after_a_retry(cluster):

@@ -63,12 +63,23 @@ def test_show_reads_only_the_beginning(name, s3, cli, setenv):
     assert proxy.downloaded < ref["size"] / 8
 
 
+def test_show_has_the_profile_of_a_whole_stream(tmp_path, cli):
+    pieces = [pd.DataFrame({"n": [5, 7], "note": [None, "b"]}), pd.DataFrame({"n": [-1.5], "tags": [[1]]})]
+    ref = json.dumps(refpass.save(iter(pieces), tmp_path))
+    assert [list(column.values()) for column in cli("show", ref, "--json")["values"][0]["profile"]] == [
+        ["n", "int64 | double", 0, "-1.5", "7"],
+        ["note", "string", 2, "b", "b"],
+        ["tags", "list<element: int64>", None, None, None],
+    ]
+    assert "Minimum" in cli("show", ref)
+
+
 def test_verify_finds_damage_that_the_first_rows_do_not_show(tmp_path, cli):
     ref = refpass.save(iter([FRAME, FRAME]), tmp_path)
     assert "Verified" in cli("show", json.dumps(ref), "--verify")
     last = Path(ref["path"], "part-00001.parquet")
     last.write_bytes(last.read_bytes().replace(b"fine", b"fake"))
-    assert "fine" in cli("show", json.dumps(ref), "--rows", 3)
+    assert all(words in cli("show", json.dumps(ref), "--rows", 3) for words in ("fine", "no statistics. CorruptData"))
     assert "CorruptData" in cli("show", json.dumps(ref), "--rows", 3, "--verify", code=1)
 
 

@@ -60,6 +60,11 @@ def test_keys_in_another_order_keep_it(through):
     assert list(map(list, through(rows))) == list(map(list, rows))
 
 
+def test_what_only_looks_like_a_tag_stays_as_it_is_far_from_any_real_tag(through):
+    rows = [{"day": dt.date.min}] + [{"day": {"$refpass": "datetime.date", "value": "2026-01-31"}}] * 3000
+    assert through(rows) == rows and through(rows[::-1]) == rows[::-1]
+
+
 @dataclasses.dataclass
 class Payment:
     id: UUID
@@ -68,12 +73,12 @@ class Payment:
 
 
 def test_a_long_list_of_models_with_an_odd_field(through):
-    payments = [Payment(UUID(int=n), Decimal(n) / 10 if n % 3 else None) for n in range(100)]
+    payments = [Payment(UUID(int=n), Decimal(n) / 10 if n % 3 else None) for n in range(2100)]
     assert through(payments, list[Payment]) == payments
     payments[70].note = (1, float("inf"))
     assert through(payments, list[Payment]) == payments
-    payments[80].note = object()
-    with pytest.raises(refpass.LossyValue, match=r"\[80\]"):
+    payments[2080].note = object()
+    with pytest.raises(refpass.LossyValue, match=r"\[2080\]"):
         through(payments)
 
 

@@ -117,6 +117,11 @@ class Database:
             ):
                 yield xcom
 
+    def has_run(self, dag_id: str, run_id: str) -> bool:
+        """MySQL may compare without regard to case, and a permission for one DAG is none for its twin."""
+        sql = "SELECT dag_id, run_id FROM dag_run WHERE dag_id = :dag AND run_id = :run"
+        return (dag_id, run_id) in list(map(tuple, self.rows(sql, dag=dag_id, run=run_id)))
+
     def runs_newest_first(self, dag_id: str) -> list[str]:
         return [
             run for (run,) in self.rows("SELECT run_id FROM dag_run WHERE dag_id = :dag ORDER BY id DESC", dag=dag_id)

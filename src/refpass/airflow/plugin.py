@@ -12,9 +12,9 @@ class _App:
     _built: Any = None
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        from refpass.airflow.ui import page
+        from refpass.ui import app
 
-        self._built = self._built or page.build_app()
+        self._built = self._built or app.build()
         await self._built(scope, receive, send)
 
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from difflib import get_close_matches
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, NoReturn
 
@@ -38,8 +39,8 @@ class NotRecorded(Exception):
 
 
 class Lookup:
-    def __init__(self, source: Source, resolver: Resolver) -> None:
-        self.source, self._resolver = source, resolver
+    def __init__(self, source: Source, resolver: Resolver, *, uses_threads: bool = True) -> None:
+        self.source, self._resolver, self._uses_threads = source, resolver, uses_threads
 
     def runs_of(self, dag_id: str, task_id: str) -> Iterator[tuple[RunInfo, list[Instance]]]:
         """Each run that has the task, the latest first."""
@@ -86,7 +87,8 @@ class Lookup:
     ) -> Any:
         """That of one instance, or a FanIn for a mapped task."""
         indexes = [each.map_index for each in instances if each.state == "success" or not instances[1:]]
-        found = threads.each(lambda index: self.value(where, key, index, written_before), indexes, _REQUESTS_AT_ONCE)
+        fetch = partial(self.value, where, key, written_before=written_before)
+        found = threads.each(fetch, indexes, _REQUESTS_AT_ONCE) if self._uses_threads else list(map(fetch, indexes))
         return found[0] if [each.map_index for each in instances] == [-1] else FanIn(found)
 
     def value(self, where: TaskRun, key: str, map_index: int, written_before: datetime | None = None) -> Any:

@@ -5,8 +5,6 @@ from contextlib import suppress
 from json import JSONDecoder
 from typing import Any
 
-import msgspec
-
 from refpass.filters.selection import Selection
 from refpass.formats import json_rows
 from refpass.formats.checksums import Sink, Source, beginning
@@ -18,9 +16,7 @@ class Json(Format):
     name = "json"
 
     def write(self, value: Any, sink: Sink, *, exact: bool) -> WriteStats:
-        data, stats = json_rows.serialize(value, msgspec.json.encode, exact=exact)
-        sink.write(data)
-        return stats
+        return json_rows.serialize(value, sink.write, exact=exact)
 
     def read(self, source: Source, stored_type: str) -> Any:
         return self.fetch(source, stored_type, Selection())

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TextIO
 
@@ -22,23 +22,28 @@ _dump_lines = msgspec.json.Encoder().encode_lines
 
 
 @collector.paused()
-def serialize(value: Any, dump: Callable[[Any], bytes], *, exact: bool) -> tuple[bytes, WriteStats]:
+def serialize(value: Any, write: Callable[[bytes], object], *, exact: bool, is_lines: bool = False) -> WriteStats:
     labels = []
     if tables.is_table(value):
         kind = tables.kind_of(value)
         value, labels = kind.to_records(value, for_json=True), kind.labels(value)
         kind.from_json_records(value[:100])  # what cannot become this kind of table again must fail now
+    pieces: Iterable[tuple[bytes, bool]]
     if exact:
-        data, has_tags = tagged_json.serialize(value, dump)
+        pieces = [tagged_json.serialize(value, _dump_lines)] if is_lines else tagged_json.serialize_in_pieces(value)
     else:
-        value, has_tags = plain_json.encode(value), False
+        value = plain_json.encode(value)
         try:
-            data = dump(value)
+            pieces = [((_dump_lines if is_lines else msgspec.json.encode)(value), False)]
         except ValueError as error:
             raise LossyValue(f"the value has no JSON form ({type(error).__name__}). Fix its text first.") from None
+    versions = set()  # of the pieces that have tags
+    for data, has_tags in pieces:
+        write(data)
+        versions |= {tagged_json.version_of(data)} if has_tags else set()
     value = models.fields(value) if models.is_model(type(value)) else value
     schema = _describe(value) or [(str(label), "null") for label in labels]
-    return data, WriteStats(tables.count_rows(value), schema, has_tags, tagged_json.version_of(data) if has_tags else 1)
+    return WriteStats(tables.count_rows(value), schema, bool(versions), max(versions, default=1))
 
 
 def _describe(value: Any) -> list[tuple[str, str]]:
@@ -129,7 +134,9 @@ class Lines(NamedTuple):
 def to_lines(value: Any, *, exact: bool) -> Lines:
     if not tables.has_rows(value):
         raise LossyValue(f"JSON Lines holds a list or a table, not a {tables.type_of(value)}. Use format='json'.")
-    data, stats = serialize(value, _dump_lines, exact=exact)
+    pieces: list[bytes] = []
+    stats = serialize(value, pieces.append, exact=exact, is_lines=True)
+    data = b"".join(pieces)
     if exact and not stats.has_tags and f'"{tagged_json.TAG}"'.encode() in data:
         # These lines may share a file with tagged ones, so what only looks like a tag is escaped.
         escaped = tagged_json.Encoder().encode(parse_lines(data, has_tags=False))

@@ -42,6 +42,19 @@ class Head(NamedTuple):
 
     rows: list[Any]
     verified: bool
+    column_count: int = 0  # in the file, if the rows may hold only some of the columns
+    index_columns: Sequence[str] = ()  # the columns that are the table's index
+    shape: Sequence[int] | None = None  # if the value is an array
+
+
+class ColumnProfile(NamedTuple):
+    """What a file says about a column without its data being read. None means that it does not say."""
+
+    name: str
+    type: str
+    missing: int | None = None
+    minimum: Any = None
+    maximum: Any = None
 
 
 # Writes one file of a value.
@@ -107,6 +120,10 @@ class Format(Protocol):
     def head(self, source: Source, stored_type: str, rows: int) -> Head:
         value = self.read(source, stored_type)
         return Head(tables.to_list(tables.take(value, 0, rows)) if tables.has_rows(value) else [value], verified=True)
+
+    def profile(self, source: Source, stored_type: str, columns: int) -> list[ColumnProfile] | None:
+        """The statistics of up to this many columns of one file, or None if the format stores none."""
+        return None
 
     def check_rows(self, source: Source, stored_type: str) -> None:
         """Raise CorruptData unless the file has as many rows as its reference says."""

@@ -77,10 +77,12 @@ def unpack(record: dict[str, Any]) -> dict[str, Node]:
     return arguments
 
 
-def leaves(node: Node) -> list[Node]:
-    """The results in an argument."""
-    members = node["dict"].values() if "dict" in node else node.get("list") or node.get("tuple") or []
-    return [node] if _is_leaf(node) else [leaf for member in members for leaf in leaves(member)]
+def leaves(node: Node, position: str = "") -> list[tuple[str, Node]]:
+    """The results in an argument, each with its position there."""
+    if _is_leaf(node):
+        return [(position, node)]
+    members = node.get("dict") or node.get("list") or node.get("tuple") or []
+    return [leaf for key, member in walk.items(members) for leaf in leaves(member, f"{position}[{key!r}]")]
 
 
 def _is_leaf(node: Node) -> bool:

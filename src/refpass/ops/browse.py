@@ -21,7 +21,8 @@ from refpass.handoff.resolver import Resolver
 from refpass.reference import Ref
 from refpass.storage import names, uri
 from refpass.storage.store import log
-from refpass.transfer import inspecting
+from refpass.transfer import inspecting, profiling
+from refpass.transfer.reading import StoredValue
 from refpass.values import walk
 
 _IDS = ("dag_id", "run_id", "task_id")
@@ -166,9 +167,23 @@ def find_references(db: Database, dag_id: str, task_id: str, run_id: str | None,
 
 def show(refs: list[Any], rows: int, resolver: Resolver, *, verify: bool, shown: int = 5) -> dict[str, Any]:
     """The first rows of the first few values. `verify` checks every one, and those inside a stored container."""
-    values = [{"reference": ref, **inspecting.preview(resolver.resolve(ref), rows)._asdict()} for ref in refs[:shown]]
+    values = [_described(resolver.resolve(ref), rows) for ref in refs[:shown]]
     pending = list(refs) if verify else []
     while pending:
         inspecting.verify(stored := resolver.resolve(pending.pop()))
         pending += metadata_db.refs_in(stored.files[0].whole()) if stored.ref.get("nested") else []
     return {"values": values, "more": len(refs) - len(values), "verified": verify}
+
+
+def _described(stored: StoredValue, rows: int) -> dict[str, Any]:
+    profile = profiling.profile(stored)
+    columns = [
+        column._asdict() | {end: _text_or_none(getattr(column, end)) for end in ("minimum", "maximum")}
+        for column in profile.columns
+    ]
+    preview = inspecting.preview(stored, rows)._asdict()
+    return {"reference": stored.ref, **preview, "profile": columns, "notes": profile.notes}
+
+
+def _text_or_none(value: object) -> str | None:
+    return None if value is None else inspecting.as_text(value)

@@ -135,14 +135,17 @@ def show(report: dict[str, Any]) -> None:
             say(f"Argument {value['argument']!r}:")
         say(ref["path"])
         say(f"{ref['type']} as {ref['format']}: {ref['row_count']:,} rows, {decimal(ref['size'])}")
-        if ref.get("schema"):
+        if value["profile"]:
             say()
-            table(["Column", "Type"], ref["schema"], plain=True)
-        if "schema_cut" in ref:
-            say(f"... of {ref['schema_cut']:,} columns")
+            columns = (["-" if fact is None else fact for fact in column.values()] for column in value["profile"])
+            table(["Column", "Type", "Missing", "Minimum", "Maximum"], columns, plain=True)
+        for note in value["notes"]:
+            say(note)
         say()
         if value["rows"]:
             table(value["columns"], value["rows"], plain=True)
+            if len(value["columns"]) < len(value["profile"]):
+                say(f"The rows show {len(value['columns']):,} of the columns.")
             say("" if value["verified"] or report["verified"] else "These rows are not verified. --verify checks them.")
     for name, text in report.get("small_values", {}).items():
         say(f"Argument {name!r}: {text}")

@@ -1,17 +1,33 @@
 """A look at a stored value, for people: its first rows as text, and a check of all its bytes."""
 
 from collections import deque
+from collections.abc import Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
+from refpass.formats.protocol import Head
 from refpass.storage import threads
 from refpass.transfer import copies
 from refpass.transfer.files import FILE, FOLDER
 from refpass.transfer.reading import StoredValue
+from refpass.values import registry
 
 _CELL = 200
 _COLUMNS = 50
 _PARTS = 20
+
+
+class NoKey:
+    """The cell of a record that lacks this key."""
+
+
+class FirstRows(NamedTuple):
+    columns: list[Any]
+    rows: list[list[Any]]
+    verified: bool
+    column_count: int  # with those that are left out
+    index_columns: Sequence[str] = ()
+    shape: Sequence[int] | None = None
 
 
 class Preview(NamedTuple):
@@ -20,21 +36,33 @@ class Preview(NamedTuple):
     verified: bool
 
 
-def preview(stored: StoredValue, count: int) -> Preview:
+def first_rows(stored: StoredValue, count: int) -> FirstRows:
+    """For a folder, they are its files."""
     if stored.ref["type"] == FOLDER:
         members = islice((member for part in stored.files for member in copies.members_of(part)), count)
-        return Preview(["file", "bytes"], [[as_text(each.name), f"{each.size:,}"] for each in members], verified=True)
+        return FirstRows(["file", "bytes"], [[each.name, each.size] for each in members], True, 2)
+    heads: list[Head] = []
     items: list[Any] = []
-    verified = True
     files = [file for file in stored.files if file.entry["row_count"]] or stored.files[:1]
-    for file in files[:_PARTS]:
-        if len(items) < count:
-            head = stored.format.head(file, stored.ref["type"], count - len(items))
-            items, verified = items + head.rows, verified and head.verified
+    with registry.without_loading():
+        for file in files[:_PARTS]:
+            if len(items) < count:
+                heads.append(stored.format.head(file, stored.ref["type"], count - len(items)))
+                items += heads[-1].rows
     records = [item if type(item) is dict else {"value": item} for item in items]
-    columns = list(dict.fromkeys(key for record in records for key in record))[:_COLUMNS]
-    rows = [[as_text(record[key]) if key in record else "" for key in columns] for record in records]
-    return Preview(list(map(as_text, columns)), rows, verified)
+    keys, first = list(dict.fromkeys(key for record in records for key in record)), heads[0]
+    columns = [key for number, key in enumerate(keys) if number < _COLUMNS or key in first.index_columns]
+    rows = [[record.get(key, NoKey) for key in columns] for record in records]
+    shape = first.shape and [stored.ref["row_count"], *first.shape[1:]]
+    is_verified = all(head.verified for head in heads)
+    return FirstRows(columns, rows, is_verified, max(len(keys), first.column_count), first.index_columns, shape)
+
+
+def preview(stored: StoredValue, count: int) -> Preview:
+    """The first rows as text."""
+    found = first_rows(stored, count)
+    rows = [["" if cell is NoKey else as_text(cell) for cell in row] for row in found.rows]
+    return Preview(list(map(as_text, found.columns)), rows, found.verified)
 
 
 def as_text(cell: Any) -> str:

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from importlib import import_module
-from operator import attrgetter
+from itertools import starmap
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from refpass.errors import LossyValue, brief
@@ -107,9 +108,13 @@ def _build_all(records: list[Any], cls: Any) -> list[Any] | None:
         or any(map(_names_model, _hints_of(cls).values()))
     ):
         return None
+    code = cls.__init__.__code__
+    names = code.co_varnames[1 : code.co_argcount]
     try:
+        if len(names) > 1 and set(map(len, records)) == {len(names)}:  # passing by position is twice as fast
+            return list(starmap(cls, map(itemgetter(*names), records)))
         return [cls(**record) for record in records]
-    except (TypeError, ValueError):
+    except (KeyError, TypeError, ValueError):
         return None
 
 

@@ -5,7 +5,10 @@ import logging
 import re
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import lru_cache
 from importlib.metadata import entry_points
 from typing import Any, NamedTuple
@@ -18,6 +21,7 @@ _NAME = re.compile(r"[\w.:/<> -]{1,200}")
 # Airflow imports a DAG file under a name that depends on where the file is.
 _DAG_MODULE_PREFIX = re.compile(r"^unusual_prefix_[0-9a-f]+_")
 
+_is_loading = ContextVar("refpass_is_loading", default=True)
 _lock = threading.RLock()
 
 
@@ -121,7 +125,29 @@ def dump(value: object, registration: Registration) -> Dumped:
     return Dumped(registration.name, type(value).__name__, data)
 
 
+@dataclass(frozen=True)
+class NotLoaded:
+    """Stands for a registered value while it is only shown."""
+
+    class_name: str
+
+    def __repr__(self) -> str:
+        return f"<{self.class_name}>"
+
+
+@contextmanager
+def without_loading() -> Iterator[None]:
+    """Showing a value must not run a registration's code, least of all in the API server."""
+    token = _is_loading.set(False)
+    try:
+        yield
+    finally:
+        _is_loading.reset(token)
+
+
 def load(dumped: Dumped) -> Any:
+    if not _is_loading.get():
+        return NotLoaded(dumped.class_name)
     registration = named(dumped.name)
     value = _call(registration.load, dumped.data, f"load of {dumped.name!r}")
     if type(value).__name__ != dumped.class_name or not any(map(registration.is_for, type(value).__mro__)):

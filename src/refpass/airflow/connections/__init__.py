@@ -2,6 +2,7 @@
 
 import asyncio
 from functools import partial
+from threading import Event
 
 from refpass.airflow import compat, settings
 from refpass.airflow.compat import tasks
@@ -18,7 +19,8 @@ def resolver(policy: ReadPolicy = ANYWHERE) -> Resolver:
     return Resolver(open_store, policy)
 
 
-def open_store(location: Location) -> Store:
+def open_store(location: Location, stop: Event | None = None) -> Store:
+    """Setting `stop` ends every wait for the store. In a task, so does a SIGTERM."""
     if not location.scheme.needs_credentials:
         location = location._replace(conn_id=None)
     elif not location.conn_id:
@@ -31,7 +33,8 @@ def open_store(location: Location) -> Store:
         connection = opening.Connection(
             partial(get, may_be_busy=is_on_a_loop), None if is_on_a_loop else partial(get, renew=True)
         )
-    stop = None if context is None or location.is_local else tasks.kill_event(context["ti"].task)
+    if context is not None and not location.is_local:
+        stop = stop or tasks.kill_event(context["ti"].task)
     return opening.open_store(
         location, timeout=opening.seconds(settings.get("timeout")), connection=connection, stop=stop
     )

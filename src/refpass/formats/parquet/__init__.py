@@ -6,8 +6,8 @@ from typing import Any
 
 from refpass.filters.selection import Selection
 from refpass.formats.checksums import Sink, Source
-from refpass.formats.parquet import reading, streams, writing
-from refpass.formats.protocol import Batch, Format, Head, Part, WriteStats
+from refpass.formats.parquet import reading, streams, summary, writing
+from refpass.formats.protocol import Batch, ColumnProfile, Format, Head, Part, WriteStats
 from refpass.values import kinds
 from refpass.values.rows import EncodedRows
 
@@ -46,10 +46,14 @@ class Parquet(Format):
         return reading.foreign(path)
 
     def head(self, source: Source, stored_type: str, rows: int) -> Head:
-        return reading.head(source, rows)
+        return summary.head(source, stored_type, rows)
+
+    def profile(self, source: Source, stored_type: str, columns: int) -> list[ColumnProfile]:
+        return summary.profile(source, stored_type, columns)
 
     def check_rows(self, source: Source, stored_type: str) -> None:
-        reading.head(source, 1)  # the footer has the count
+        with reading.opened(source):  # the footer has the count
+            pass
 
 
 FORMAT = Parquet()

@@ -14,7 +14,6 @@ from refpass.filters.scan import TableScan
 from refpass.filters.selection import Selection
 from refpass.formats.checksums import BlockReader, Source
 from refpass.formats.parquet.writing import BLOCKS_KEY
-from refpass.formats.protocol import Head
 from refpass.values import collector
 from refpass.values.columns.encoded import layout_of
 from refpass.values.dtypes.arrow import CONVERSION_ERRORS, value_type
@@ -25,7 +24,6 @@ from refpass.values.rows import EncodedRows, concatenate, decode_rows
 _SMALL = 64 * 2**10
 # Threads cost more than they save on a file of less than this.
 _THREADED = 2**20
-_HEAD_COLUMNS = 50
 
 
 def fetch(source: Source, kind: Kind, selection: Selection, *, batched: bool) -> Iterator[EncodedRows]:
@@ -38,8 +36,11 @@ def fetch(source: Source, kind: Kind, selection: Selection, *, batched: bool) ->
         metadata, layout = file.metadata, layout_of(file.schema_arrow)
         source.check_rows(metadata.num_rows)
         scan = TableScan(selection, layout, kind)
-        leaves = _leaves(file, scan.fetched) if narrows else {}
-        groups = scan.row_groups(metadata.num_row_groups, lambda name: _bounds(file, name, leaves[name]))
+        leaves = leaves_of(file, scan.fetched) if narrows else {}
+        groups = scan.row_groups(
+            metadata.num_row_groups,
+            lambda name: bounds(file, value_type(file.schema_arrow.field(name).type), leaves[name]),
+        )
         sizes = [metadata.row_group(n).num_rows for n in range(metadata.num_row_groups)]
         starts = list(accumulate(sizes, initial=entry.get("first_row", 0)))
     indices = [leaf for name in scan.fetched for leaf in leaves[name]] if narrows else None
@@ -83,7 +84,17 @@ def _open_blocks(blocks: BlockReader, buffer_size: int = 0) -> pq.ParquetFile:
     return _open(blocks, metadata, buffer_size)
 
 
-def _leaves(file: pq.ParquetFile, names: list[str]) -> dict[str, list[int]]:
+@contextmanager
+def opened(source: Source) -> Iterator[pq.ParquetFile]:
+    """A file of which only the footer is fetched at first, and then little more than what is read."""
+    blocks = BlockReader(source) if "footer" in source.entry and source.entry["size"] > _SMALL else None
+    with _readable(blocks):
+        file = _open_blocks(blocks, _SMALL) if blocks else _open(pa.BufferReader(source.whole()))
+        source.check_rows(file.metadata.num_rows)
+        yield file
+
+
+def leaves_of(file: pq.ParquetFile, names: list[str]) -> dict[str, list[int]]:
     """By number, because pyarrow takes the dot in a name as a step into a struct."""
     found: dict[str, list[int]] = {name: [] for name in names}
     for number, path in enumerate(file.reader.column_paths):
@@ -91,9 +102,8 @@ def _leaves(file: pq.ParquetFile, names: list[str]) -> dict[str, list[int]]:
     return found
 
 
-def _bounds(file: pq.ParquetFile, name: str, leaves: list[int]) -> tuple[pa.Array, pa.Array] | None:
+def bounds(file: pq.ParquetFile, arrow_type: pa.DataType, leaves: list[int]) -> tuple[pa.Array, pa.Array] | None:
     """The lowest and the highest value in each row group."""
-    arrow_type = value_type(file.schema_arrow.field(name).type)
     if arrow_type.num_fields or arrow_type in (pa.float16(), pa.null()):
         return None
     groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
@@ -123,29 +133,3 @@ def foreign(path: str) -> Iterator[pa.Table]:
         raise CorruptData(
             f"{os.path.basename(path)} is not valid Parquet ({brief(str(error))}). Fix the file."
         ) from None
-
-
-def head(source: Source, rows: int) -> Head:
-    """The first pages of the first columns, as Arrow has them, so that no other library is needed."""
-    blocks = BlockReader(source) if "footer" in source.entry and source.entry["size"] > _SMALL else None
-    with _readable(blocks):
-        file = _open_blocks(blocks, _SMALL) if blocks else _open(pa.BufferReader(source.whole()))
-        source.check_rows(file.metadata.num_rows)
-        names = list(layout_of(file.schema_arrow)["fields"])[:_HEAD_COLUMNS]
-        indices = [leaf for leaves in _leaves(file, names).values() for leaf in leaves]
-        groups = range(min(rows, file.metadata.num_row_groups))
-        batch = (
-            next(file.reader.iter_batches(rows, groups, column_indices=indices, use_threads=False), None)
-            if groups
-            else None
-        )
-    if batch is None:
-        return Head([], verified=True)
-    return Head([{name: _shown(batch[name][row]) for name in names} for row in range(batch.num_rows)], verified=True)
-
-
-def _shown(cell: pa.Scalar) -> object:
-    try:
-        return cell.as_py()
-    except CONVERSION_ERRORS:  # such as a date that Python does not have
-        return f"<{cell.type}>"

@@ -3,7 +3,7 @@
 A date becomes `{"$refpass": "datetime.date", "value": "2026-01-31"}`. Plain JSON data stays as it is.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from math import isfinite
 from typing import Any
@@ -18,6 +18,7 @@ from refpass.values.type_names import type_name
 
 # Python refuses to read an integer of more than 4,300 digits.
 _HUGE = 10**4000
+_ROWS_AT_ONCE = 1000
 
 
 class Encoder:
@@ -104,12 +105,31 @@ def serialize(value: Any, dump: Callable[[Any], bytes], *, convert_models: bool 
             return dump(value), False
         except ValueError:  # surrogates and huge integers are cheaper to meet than to look for
             pass
+    return _serialize_tagged(value, dump, convert_models=convert_models)
+
+
+def _serialize_tagged(value: Any, dump: Callable[[Any], bytes], *, convert_models: bool = True) -> tuple[bytes, bool]:
     with suppress(LossyValue, ValueError):  # the general path says where in the value the fault is
         if convert_models and (rows := columnwise.encode(value, Encoder().encode)) is not None:
             data = dump(rows)
             return data, f'"{TAG}":'.encode() in data
     encoder = Encoder(convert_models=convert_models)
     return dump(encoder.encode(value)), encoder.has_tags
+
+
+def serialize_in_pieces(value: Any) -> Iterator[tuple[bytes, bool]]:
+    """One JSON document. A long list of typed rows is faster in pieces that stay in the processor's cache."""
+    if type(value) is not list or len(value) <= _ROWS_AT_ONCE or walk.is_plain_json(value[:_ROWS_AT_ONCE]):
+        yield serialize(value, msgspec.json.encode)
+        return
+    for start in range(0, len(value), _ROWS_AT_ONCE):
+        try:
+            data, has_tags = _serialize_tagged(value[start : start + _ROWS_AT_ONCE], msgspec.json.encode)
+        except LossyValue:
+            Encoder().encode(value)  # its error has the position in the whole list
+            raise
+        yield (b"," if start else b"[") + data[1:-1], has_tags
+    yield b"]", False
 
 
 def parse_records(text: bytes | bytearray | memoryview, *, is_lines: bool) -> list[Any] | None:

@@ -9,6 +9,7 @@ from decimal import Decimal
 from functools import lru_cache, reduce
 from itertools import repeat
 from json import JSONDecoder
+from math import isfinite
 from operator import attrgetter, itemgetter, or_
 from types import GenericAlias
 from typing import Any
@@ -43,7 +44,8 @@ def encode(rows: Any, encode_cell: Callable[[Any], Any]) -> list[Any] | None:
         return None
     encoded = []
     for cells in columns.values():
-        written = _encode_usual(cells) or (cells if _needs_no_tags(cells) else None)
+        types = set(map(type, cells))
+        written = _encode_usual(cells, types) or (cells if _needs_no_tags(cells, types) else None)
         if written is None and is_model:  # the general path also makes sure that such a field can be built again
             return None
         encoded.append(list(map(encode_cell, cells)) if written is None else written)
@@ -58,12 +60,13 @@ def _are_field_names(keys: Collection[object]) -> bool:
     )
 
 
-def _needs_no_tags(cells: list[Any]) -> bool:
+def _needs_no_tags(cells: list[Any], types: set[type]) -> bool:
     """A user's own key that looks like a tag must be escaped, since other columns may have real ones."""
-    if not walk.is_plain_json(cells):
-        return False
-    is_nested = not walk.JSON_SCALARS.issuperset(map(type, cells))
-    return not is_nested or not any(TAG in each for level in walk.levels(cells) for each in level.only(dict))
+    if types <= walk.JSON_SCALARS:
+        return float not in types or isfinite(sum(filter(float.__instancecheck__, cells)))
+    return walk.is_plain_json(cells) and not any(
+        TAG in each for level in walk.levels(cells) for each in level.only(dict)
+    )
 
 
 def _columns(rows: list[dict[Any, Any]]) -> dict[Any, list[Any]] | None:
@@ -79,9 +82,8 @@ def _row_class(keys: tuple[str, ...], types: tuple[Any, ...]) -> Any:
     return msgspec.defstruct("Row", list(zip(names, types, strict=True)), rename=names, gc=False)
 
 
-def _encode_usual(cells: list[Any]) -> list[Any] | None:
+def _encode_usual(cells: list[Any], types: set[type]) -> list[Any] | None:
     """None unless the cells are of one class that has a struct, or are missing."""
-    types = set(map(type, cells))
     cls, *others = types - {_NONE} or types
     if others or cls not in _TAGGED:
         return None
