@@ -28,7 +28,9 @@ def test_python_runs_and_its_dags_are_green(page, bucket, base, tmp_path, monkey
     """The blocks of a page are one DAG file. Those for a notebook or a test run after its DAGs."""
     listed = [block.replace("my-bucket", bucket.uri.removeprefix("s3://")) for block in blocks(page, "python")]
     later = [block for block in listed if block.startswith("# In a ") or "DAG(" not in "".join(listed)]
-    (file := tmp_path / ("payments.py" if page.stem == "testing" else "page.py")).write_text(code := "\n".join(block for block in listed if block not in later))
+    (file := tmp_path / ("payments.py" if page.stem == "testing" else "page.py")).write_text(
+        code := "\n".join(block for block in listed if block not in later)
+    )
     monkeypatch.chdir(tmp_path)
     dags = airflow.parse(file) if code else {}
     for dag_id in re.findall(r'DAG\("(\w+)"', code):  # in the page's order, which the bag does not keep

@@ -89,5 +89,7 @@ def cluster(request, tmp_path_factory):
         made = Cluster(folder, bucket, env, api.call(f"{url}/auth/token")["access_token"])
         parsed = "SELECT count(DISTINCT fileloc) FROM dag JOIN serialized_dag USING (dag_id)"
         files = len(list(folder.glob("dags/*.py")))
-        servers.wait_for(lambda: made.sql(parsed) == [(files,)], 300, "parsing every DAG file", every=2)
+        errors = "SELECT stacktrace FROM import_error"
+        servers.wait_for(lambda: made.sql(parsed) == [(files,)] or made.sql(errors), 300, "parsing", every=2)
+        assert not made.sql(errors)
         yield made

@@ -7,7 +7,8 @@ import pytest
 
 import refpass
 from refpass.handoff import annotations, results
-from refpass.handoff.arguments import FanIn, Receiver
+from refpass.handoff.arguments import Receiver
+from refpass.handoff.incoming import FanIn
 from refpass.handoff.resolver import Resolver
 from refpass.handoff.results import Needs, Rules
 from refpass.storage import opening

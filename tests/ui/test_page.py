@@ -97,11 +97,10 @@ def test_a_result_has_its_rows_and_a_profile(page, site):
     ]
     assert "20 of 48,000 rows" in frame.locator("main").inner_text()
     if path := os.environ.get("SCREENSHOT"):
-        page.set_viewport_size({"width": 1400, "height": 1230})
+        page.set_viewport_size({"width": 1400, "height": 1470})
         frame.locator("dd").first.evaluate(
             "it => it.textContent = it.textContent.replace(/.*?refpass(?=.orders)/, '…')"
         )
-        frame.locator(".rows tbody").evaluate("it => [...it.children].slice(4).forEach(row => row.remove())")
         page.screenshot(path=path)
 
 

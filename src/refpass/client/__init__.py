@@ -22,7 +22,8 @@ from refpass.client.source import Instance, Source
 from refpass.errors import ConfigError, MissingData, brief
 from refpass.handoff import annotations, placeholders, printed
 from refpass.handoff.annotations import AS_STORED, ArgumentSpec
-from refpass.handoff.arguments import FanIn, Receiver, fan_in
+from refpass.handoff.arguments import Receiver
+from refpass.handoff.incoming import FanIn, fan_in
 from refpass.handoff.resolver import Resolver
 from refpass.reference import is_ref
 from refpass.storage import opening

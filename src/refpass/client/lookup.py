@@ -15,7 +15,7 @@ from refpass.client import serde
 from refpass.client.source import Instance, RunInfo, Source
 from refpass.errors import ConfigError, MissingData, brief
 from refpass.handoff import inputs_record
-from refpass.handoff.arguments import FanIn
+from refpass.handoff.incoming import FanIn
 from refpass.handoff.inputs_record import Node
 from refpass.handoff.resolver import Resolver
 from refpass.storage import threads

@@ -12,8 +12,9 @@ from refpass.errors import ConfigError, EmptyData, LossyValue, NotATable, about
 from refpass.filters.read import EVERYTHING, Read
 from refpass.filters.scan import select_in_memory
 from refpass.filters.selection import Selection
-from refpass.handoff import contracts, convert, from_files, placeholders
+from refpass.handoff import contracts, convert, from_files, incoming
 from refpass.handoff.annotations import AS_STORED, ArgumentSpec, Shape
+from refpass.handoff.incoming import FanIn
 from refpass.handoff.resolver import Resolver
 from refpass.handoff.results import summary
 from refpass.reference import Ref, is_inline, is_ref
@@ -24,20 +25,10 @@ from refpass.transfer.batches import is_byte_chunks, put_back
 from refpass.transfer.copies import Copies
 from refpass.transfer.files import FILE
 from refpass.transfer.reading import StoredValue
-from refpass.values import buffers, kinds, models, registry, tables, walk
+from refpass.values import buffers, models, registry, tables, walk
 
 _WORKERS = 16
 _Result = TypeVar("_Result")
-
-
-class FanIn(list[Any]):
-    """The results of a mapped task's instances, in map order."""
-
-
-def fan_in(values: list[Any], wanted: ArgumentSpec) -> FanIn:
-    """The results of several runs. A mapped task's instances stay together, unless all rows are wanted."""
-    joins = wanted.is_table or wanted.is_stream or (wanted.takes_rows and wanted.member().is_record)
-    return FanIn(chain.from_iterable(each if joins and isinstance(each, FanIn) else [each] for each in values))
 
 
 class _Rows(NamedTuple):
@@ -80,7 +71,7 @@ class Receiver:
             return None
         if isinstance(value, FanIn):
             value = FanIn(result for result in value if result is not None)
-        spec = spec.for_type(_type_of(value))
+        spec = spec.for_type(incoming.type_of(value))
         if spec.is_reference:
             if spec.read.narrows:
                 raise ConfigError("Read cannot select from a reference. Annotate the data's type, or remove Read.")
@@ -138,14 +129,14 @@ class Receiver:
             )
         elif is_ref(value):
             data = self._open(value).whole(spec.read)
-        elif _has_refs(value):
+        elif incoming.has_refs(value):
             data = walk.with_members(value, self._each(value, lambda key, each: self._member(each, spec.member(key))))
         else:
             (data,) = self._rows(value, spec.read).pieces
         return models.rebuild(data, spec.hint)
 
     def _as_path(self, value: Any, spec: ArgumentSpec) -> Any:
-        if type(value) is list and not _has_refs(value):  # so that its size makes no difference
+        if type(value) is list and not incoming.has_refs(value):  # so that its size makes no difference
             value = inline.write(value)
         if not is_ref(value) or not from_files.has_file_form(value):
             return self._as_stored(value, spec)
@@ -169,13 +160,13 @@ class Receiver:
         return self._as_stored(value, spec)
 
     def _as_table(self, value: Any, spec: ArgumentSpec) -> Any:
-        if not _is_several(value):
+        if not incoming.is_several(value):
             rows = self._rows(value, spec.read)
             return convert.to_table(rows.pieces, spec, rows.labels)
         for result in value:
             _refuse_none(result, spec)
-        results = [result for result in _flattened(value) if result is not None]
-        found = self._each(results, lambda _, result: self._rows(_as_rows(result), spec.read))
+        results = [result for result in incoming.flattened(value) if result is not None]
+        found = self._each(results, lambda _, result: self._rows(incoming.as_rows(result), spec.read))
         # A dict is one row.
         pieces = [[piece] if isinstance(piece, dict) else piece for rows in found for piece in rows.pieces]
         labels = dict.fromkeys(chain(spec.read.columns or (), *(rows.labels for rows in found)))
@@ -183,22 +174,22 @@ class Receiver:
 
     def _as_list(self, value: Any, spec: ArgumentSpec) -> Any:
         item = spec.member()
-        if _is_several(value):
+        if incoming.is_several(value):
             found = self._list_of_several(list(value), spec)
             return tuple(found) if type(value) is tuple and spec.origin is not list else found
-        if _is_data_file(value) and item.shape is not Shape.PATH:
+        if incoming.is_data_file(value) and item.shape is not Shape.PATH:
             pieces = self._rows(value, spec.read).pieces
             return self._resolve(
                 tables.join(pieces, tables.kind_of(pieces[0])) if pieces[1:] else pieces[0], spec.with_read(EVERYTHING)
             )
-        if _has_rows(value) and item.is_table:
+        if incoming.has_rows(value) and item.is_table:
             pieces, labels = self._rows(value, item.read)
             if type(pieces[0]) is not list:
                 return [convert.to_table([piece], item) for piece in pieces]
             if all(map(tables.has_rows, chain(*pieces))):  # each item is a table already, or a list of records
                 return [convert.to_table([each], item) for each in chain(*pieces)]
             return [convert.to_table(pieces, item, labels)]
-        if _has_rows(value):
+        if incoming.has_rows(value):
             lists = [convert.to_list(piece, item) for piece in self._rows(value, spec.read).pieces]
             return models.rebuild(lists[0] if len(lists) == 1 else list(chain(*lists)), spec.hint)
         data = self._as_stored(value, spec)
@@ -211,17 +202,17 @@ class Receiver:
             return self._each(results, lambda _, result: self._member(result, item))
 
         def rows_of(_: object, result: Any) -> Any:
-            has_rows = _has_rows(result) or (item.is_record and _is_data_file(result))
+            has_rows = incoming.has_rows(result) or (item.is_record and incoming.is_data_file(result))
             return self._member(result, spec) if has_rows else [self._member(result, item)]
 
         return list(chain(*self._each(results, rows_of)))
 
     def _as_iterator(self, value: Any, spec: ArgumentSpec) -> Any:
         item = spec.member()
-        if not _is_several(value):
-            is_iterable = (is_ref(value) and not is_inline(value)) or _has_rows(value)
+        if not incoming.is_several(value):
+            is_iterable = (is_ref(value) and not is_inline(value)) or incoming.has_rows(value)
             return self._items([self._source(value, item)], item) if is_iterable else self._as_stored(value, spec)
-        results = _flattened(value) if item.is_table or item.is_record else value
+        results = incoming.flattened(value) if item.is_table or item.is_record else value
         sources = [self._source(result, item) for result in results]
         if item.is_open:  # one item for each result
             return (s.whole(item.read) if isinstance(s, StoredValue) else self._resolve(s, item) for s in sources)
@@ -233,7 +224,7 @@ class Receiver:
         is_file_as_it_is = (
             is_ref(result) and item.is_open and (from_files.is_file_or_folder(result) or "buffer" in result)
         )
-        return self._open(result) if _is_one_value(result) and not (is_whole or is_file_as_it_is) else result
+        return self._open(result) if incoming.is_one_value(result) and not (is_whole or is_file_as_it_is) else result
 
     def _items(self, sources: list[Any], item: ArgumentSpec) -> Iterator[Any]:
         for source in sources:
@@ -259,10 +250,12 @@ class Receiver:
         """Read options are for the tables in a container, not for the scalars beside them."""
         if spec.is_table:
             _refuse_none(value, spec)
-        return self._resolve(value, spec if _has_rows(value) or _has_refs(value) else spec.with_read(EVERYTHING))
+        return self._resolve(
+            value, spec if incoming.has_rows(value) or incoming.has_refs(value) else spec.with_read(EVERYTHING)
+        )
 
     def _rows(self, result: Any, read: Read) -> _Rows:
-        if _is_one_value(result):
+        if incoming.is_one_value(result):
             stored = self._open(result)
             selection = stored.select(read)
             if from_files.is_file_or_folder(result):
@@ -270,7 +263,7 @@ class Receiver:
             pieces = stored.pieces(selection)
             labels_if_empty = [] if result["row_count"] else [name for name, _ in result.get("schema", ())]
             return _Rows(pieces, selection.labels or list(labels_if_empty))
-        if _has_refs(result):
+        if incoming.has_refs(result):
             return _Rows([self._resolve(result, AS_STORED.with_read(read))], [])
         if not read.narrows:
             return _Rows([result], [])
@@ -337,45 +330,6 @@ async def _asynchronous(items: Iterator[Any]) -> AsyncIterator[Any]:
         yield item
 
 
-def _type_of(value: Any) -> str:
-    """The type that the value has, or will have once it is read."""
-    if is_ref(value) and "registered" in value and not kinds.is_table_name(value.get("type")):
-        return "object"
-    return str(value.get("type")) if is_ref(value) else tables.type_of([] if isinstance(value, FanIn) else value)
-
-
-def _has_rows(value: Any) -> bool:
-    """Whether this is a table or a list, or a reference to one."""
-    return tables.type_has_rows(_type_of(value))
-
-
-def _is_one_value(value: Any) -> bool:
-    """Whether this is a reference to data that is read as it is, and not to a container or a registered value."""
-    return is_ref(value) and not value.get("nested") and "registered" not in value
-
-
-def _is_data_file(value: Any) -> bool:
-    return _is_one_value(value) and value.get("type") == FILE and bool(from_files.suffix_of(value))
-
-
 def _refuse_selection(spec: ArgumentSpec) -> None:
     if spec.read.narrows:
         raise ConfigError("Read cannot select from a file that is copied as it is. Annotate a table, or remove Read.")
-
-
-def _has_refs(value: Any) -> bool:
-    return any(FanIn in level.types or placeholders.has_refs(level) for level in walk.levels(value, strict=False))
-
-
-def _is_several(value: Any) -> bool:
-    """Whether this is a fan-in, or a list or a tuple of results."""
-    return isinstance(value, FanIn) or (type(value) in (list, tuple) and _has_refs(value))
-
-
-def _as_rows(result: Any) -> Any:
-    return [result] if type(result) is dict and not _has_refs(result) else result
-
-
-def _flattened(results: Any) -> list[Any]:
-    """An instance's result may itself be a list of references, such as chunks."""
-    return list(chain(*(r if type(r) is list and r and all(map(is_ref, r)) else [r] for r in results)))

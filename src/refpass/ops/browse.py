@@ -16,7 +16,8 @@ from refpass.client.lookup import Lookup, NotRecorded, Record, TaskRun, started,
 from refpass.errors import ConfigError, LossyValue, MissingData, RefpassError, StorageError
 from refpass.handoff import placeholders
 from refpass.handoff.annotations import AS_STORED
-from refpass.handoff.arguments import FanIn, Receiver
+from refpass.handoff.arguments import Receiver
+from refpass.handoff.incoming import FanIn
 from refpass.handoff.resolver import Resolver
 from refpass.reference import Ref
 from refpass.storage import names, uri

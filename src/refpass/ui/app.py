@@ -4,35 +4,26 @@ The page itself comes from the database. Each value's contents are a fragment, w
 """
 
 from base64 import b64encode
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
 from hashlib import sha256
 from importlib.resources import files
-from itertools import islice
 from typing import Annotated, Any, Literal
-from urllib.parse import quote, unquote, urlencode
+from urllib.parse import unquote
 
 from fastapi import Depends, FastAPI, Query, Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader
 
 from refpass import reference
-from refpass.airflow import compat, connections, metadata_db, settings
 from refpass.airflow.compat import permissions
 from refpass.airflow.compat.permissions import MayRead
 from refpass.airflow.compat.xcoms import RETURN_KEY
-from refpass.client.database import DatabaseSource
-from refpass.client.lookup import Lookup, TaskRun
+from refpass.client.lookup import TaskRun
 from refpass.errors import RefpassError
 from refpass.transfer.inspecting import printable
-from refpass.ui import cells, history, items, views
-from refpass.ui.items import Item, TaskInstance
+from refpass.ui import cells, history, views
+from refpass.ui.items import TaskInstance
+from refpass.ui.page import ITEMS, NotFound, Page, Section, opened, validated
 
-Section = Literal["inputs", "outputs"]
-
-_ITEMS = 50
-_DATABASE_SECONDS = 10
 _STORE_SECONDS = 8
 # The first value of each list comes with the page, if its store is this quick.
 _QUICK_SECONDS = 1
@@ -56,74 +47,7 @@ _templates.filters.update(cell=cells.cell, count="{:,}".format, printable=printa
 _templates.tests["reference"] = reference.is_ref
 
 
-class _NotFound(Exception):
-    pass
-
-
-@dataclass
-class _Page:
-    """What the templates need to know about one request."""
-
-    request: Request
-    instance: TaskInstance
-    state: str
-    lookup: Lookup
-    may_read: MayRead
-
-    def items(self, section: Section, start: int, count: int = _ITEMS + 1) -> list[Item]:
-        is_output = section == "outputs"
-        found = (
-            items.outputs(self.lookup, self.instance)
-            if is_output
-            else items.inputs(self.lookup, self.instance, self.may_read)
-        )
-        return list(map(_validated, islice(found, start, start + count)))
-
-    @property
-    def _root(self) -> str:
-        return str(self.request.scope["root_path"]).removesuffix("/refpass")
-
-    @property
-    def airflow_url(self) -> str:
-        configured = str(compat.conf().get("api", "base_url", fallback="")).rstrip("/")
-        return (
-            configured if "://" in configured else f"{self.request.url.scheme}://{self.request.url.netloc}{self._root}"
-        )
-
-    def link(self, to: TaskInstance) -> str:
-        """That task instance's Data tab."""
-        dag, run, task = (quote(each, safe=":+") for each in to.where)
-        path = f"{self._root}/dags/{dag}/runs/{run}/tasks/{task}"
-        if to.is_any and any(each.map_index >= 0 for each in self.lookup.source.instances(*to.where)):
-            return f"{path}/mapped"
-        return path + ("" if to.map_index == -1 else f"/mapped/{to.map_index}") + "/plugin/refpass-data"
-
-    @staticmethod
-    def fragment(**query: object) -> str:
-        return "?" + urlencode(query, doseq=True)
-
-
-def _validated(item: Item) -> Item:
-    try:
-        return item._replace(value=reference.validate(item.value)) if reference.is_ref(item.value) else item
-    except RefpassError as error:
-        return item._replace(value=None, problem=f"{type(error).__name__}: {error}")
-
-
-@contextmanager
-def _opened(request: Request, instance: TaskInstance, may_read: MayRead) -> Iterator[_Page]:
-    where = instance.where
-    with metadata_db.connect(seconds=_DATABASE_SECONDS) as db:
-        resolver = connections.resolver(settings.read_policy(trusted_only=True))
-        lookup = Lookup(DatabaseSource(None, _DATABASE_SECONDS, db), resolver, uses_threads=False)
-        states = {each.map_index: each.state for each in lookup.source.instances(*where)}
-        if instance.map_index not in states or not db.has_run(where.dag_id, where.run_id):
-            index = f" with the map index {instance.map_index}" if instance.map_index != -1 else ""
-            raise _NotFound(f"The DAG {where.dag_id!r} has no {where}{index}.")
-        yield _Page(request, instance, states[instance.map_index] or "not started", lookup, may_read)
-
-
-def _whole_page(page: _Page) -> HTMLResponse:
+def _whole_page(page: Page) -> HTMLResponse:
     inputs, outputs = page.items("inputs", 0), page.items("outputs", 0)
     # After a failure, the inputs are what there is to see.
     first = next(iter(outputs or inputs), None)
@@ -135,13 +59,13 @@ def _whole_page(page: _Page) -> HTMLResponse:
     return _render("page.html", page=page, inputs=inputs, outputs=outputs, first_view=view, points=points, key=key)
 
 
-def _contents(page: _Page, section: Section, number: int, members: list[int], part: str) -> HTMLResponse:
+def _contents(page: Page, section: Section, number: int, members: list[int], part: str) -> HTMLResponse:
     """`members` leads into a stored container, by the number of a member at each level."""
     found = page.items(section, number, 1)
     view = None
     for depth in range(len(members) + 1):
         if not found:
-            raise _NotFound("This result is no longer there. Reload the page.")
+            raise NotFound("This result is no longer there. Reload the page.")
         item, describe = found[0], views.profile if part == "profile" and depth == len(members) else views.contents
         view = (
             (views.within(_STORE_SECONDS, describe, item.value) or {"problem": _SLOW})
@@ -149,15 +73,13 @@ def _contents(page: _Page, section: Section, number: int, members: list[int], pa
             else {}
         )
         inside = view.get("members", [])[members[depth] :][:1] if depth < len(members) else []
-        found = [
-            _validated(item._replace(position=item.position + position, value=value)) for position, value in inside
-        ]
+        found = [validated(item._replace(position=item.position + position, value=value)) for position, value in inside]
     address = {"section": section, "number": number, "member": members}
     return _render("fragment.html", page=page, part=part, item=item, view=view, address=address)
 
 
 def _render(template: str, status: int = 200, **values: Any) -> HTMLResponse:
-    text = _templates.get_template(template).render(style=_STYLE, script=_SCRIPT, limit=_ITEMS, **values)
+    text = _templates.get_template(template).render(style=_STYLE, script=_SCRIPT, limit=ITEMS, **values)
     return HTMLResponse(text.encode(errors="backslashreplace"), status, _HEADERS)
 
 
@@ -176,16 +98,16 @@ def _data(
     # For a task that is not mapped, Airflow leaves the placeholder in the URL.
     index = int(map_index) if map_index.isdecimal() and len(map_index) < 10 else -1
     try:
-        with _opened(request, TaskInstance(TaskRun(dag_id, run_id, task_id), index), may_read) as page:
+        with opened(request, TaskInstance(TaskRun(dag_id, run_id, task_id), index), may_read) as page:
             if part == "page":
                 return _whole_page(page)
             if part == "list":
                 listed = page.items(section, number)
                 return _render("fragment.html", page=page, part=part, listed=listed, section=section, start=number)
             return _contents(page, section, number, member or [], part)
-    except (_NotFound, RefpassError) as error:
+    except (NotFound, RefpassError) as error:
         template = "page.html" if part == "page" else "fragment.html"
-        return _render(template, 404 if isinstance(error, _NotFound) else 503, problem=str(error))
+        return _render(template, 404 if isinstance(error, NotFound) else 503, problem=str(error))
 
 
 def build() -> FastAPI:

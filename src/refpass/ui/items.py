@@ -10,7 +10,7 @@ from refpass.client import serde
 from refpass.client.lookup import Lookup, NotRecorded, Record, TaskRun
 from refpass.errors import LossyValue, RefpassError
 from refpass.handoff import inputs_record, placeholders
-from refpass.handoff.arguments import FanIn
+from refpass.handoff.incoming import FanIn
 from refpass.handoff.inputs_record import Node
 from refpass.reference import is_ref, is_stored
 from refpass.values import walk

@@ -91,5 +91,5 @@ with DAG("event_loops"):
         await asyncio.gather(*(ti.axcom_push(key, key * 100_000) for key in "ab"))
         return list(map(len, await asyncio.gather(*(ti.axcom_pull("push_two", key=key) for key in "ab"))))
 
-    large() >> Echo("{{ ti.xcom_pull('large') | length }}", task_id="in_triggerer")
+    large() >> Echo(command="{{ ti.xcom_pull('large') | length }}", task_id="in_triggerer")
     push_two()

@@ -13,7 +13,7 @@ from refpass.airflow.history.index import Entry
 from refpass.airflow.history.previous import Previous
 from refpass.errors import ConfigError, EmptyData, MissingData
 from refpass.handoff.annotations import ArgumentSpec
-from refpass.handoff.arguments import FanIn, fan_in
+from refpass.handoff.incoming import FanIn, fan_in
 from refpass.reference import is_stored
 from refpass.storage.store import log
 

@@ -17,7 +17,8 @@ from refpass.airflow.runtime import origins
 from refpass.errors import ConfigError, about
 from refpass.handoff import inputs_record, placeholders, printed
 from refpass.handoff.annotations import AS_STORED, ArgumentSpec
-from refpass.handoff.arguments import FanIn, Receiver
+from refpass.handoff.arguments import Receiver
+from refpass.handoff.incoming import FanIn
 from refpass.reference import Ref, is_stored
 from refpass.transfer.copies import Copies
 from refpass.values import tables, walk

@@ -6,7 +6,7 @@ from refpass.airflow.compat import Operator, tasks, xcoms
 from refpass.airflow.dag import readers
 from refpass.airflow.history.results import Earlier
 from refpass.handoff import inputs_record
-from refpass.handoff.arguments import FanIn
+from refpass.handoff.incoming import FanIn
 from refpass.handoff.inputs_record import Node
 from refpass.handoff.placeholders import UNPACKED_FIELDS
 

@@ -1,0 +1,59 @@
+"""What an argument holds before anything is read: one result, a reference to one, or several of them."""
+
+from itertools import chain
+from typing import Any
+
+from refpass.handoff import from_files, placeholders
+from refpass.handoff.annotations import ArgumentSpec
+from refpass.reference import is_ref
+from refpass.transfer.files import FILE
+from refpass.values import kinds, tables, walk
+
+
+class FanIn(list[Any]):
+    """The results of a mapped task's instances, in map order."""
+
+
+def fan_in(values: list[Any], wanted: ArgumentSpec) -> FanIn:
+    """The results of several runs. A mapped task's instances stay together, unless all rows are wanted."""
+    joins = wanted.is_table or wanted.is_stream or (wanted.takes_rows and wanted.member().is_record)
+    return FanIn(chain.from_iterable(each if joins and isinstance(each, FanIn) else [each] for each in values))
+
+
+def type_of(value: Any) -> str:
+    """The type that the value has, or will have once it is read."""
+    if is_ref(value) and "registered" in value and not kinds.is_table_name(value.get("type")):
+        return "object"
+    return str(value.get("type")) if is_ref(value) else tables.type_of([] if isinstance(value, FanIn) else value)
+
+
+def has_rows(value: Any) -> bool:
+    """Whether this is a table or a list, or a reference to one."""
+    return tables.type_has_rows(type_of(value))
+
+
+def is_one_value(value: Any) -> bool:
+    """Whether this is a reference to data that is read as it is, and not to a container or a registered value."""
+    return is_ref(value) and not value.get("nested") and "registered" not in value
+
+
+def is_data_file(value: Any) -> bool:
+    return is_one_value(value) and value.get("type") == FILE and bool(from_files.suffix_of(value))
+
+
+def has_refs(value: Any) -> bool:
+    return any(FanIn in level.types or placeholders.has_refs(level) for level in walk.levels(value, strict=False))
+
+
+def is_several(value: Any) -> bool:
+    """Whether this is a fan-in, or a list or a tuple of results."""
+    return isinstance(value, FanIn) or (type(value) in (list, tuple) and has_refs(value))
+
+
+def as_rows(result: Any) -> Any:
+    return [result] if type(result) is dict and not has_refs(result) else result
+
+
+def flattened(results: Any) -> list[Any]:
+    """An instance's result may itself be a list of references, such as chunks."""
+    return list(chain(*(r if type(r) is list and r and all(map(is_ref, r)) else [r] for r in results)))
