@@ -219,7 +219,7 @@ def test_it_follows_airflows_theme_and_else_the_systems(page, site):
         page.evaluate("newValue => dispatchEvent(new StorageEvent('storage', {key: 'theme', newValue}))", theme)
         expect(body).to_have_css("color", colour)
     page.evaluate("localStorage.removeItem('theme')")
-    page.goto(data_url(site, "small"))
+    assert page.goto(data_url(site, "small")).status == 200
     expect(page.locator("body")).to_have_css("color", "rgb(255, 255, 255)")
     page.emulate_media(color_scheme="light")
 
@@ -241,7 +241,11 @@ def test_a_slow_or_failing_store_gives_a_message(fault, words, page, site, monke
 
 @pytest.mark.parametrize(
     ("task", "words"),
-    [("pruned", "it was pruned"), ("elsewhere", "private/, or a folder above it, to [refpass] allowed_uris")],
+    [
+        ("pruned", "it was pruned"),
+        ("damaged", "the reference is damaged"),
+        ("elsewhere", "private/, or a folder above it, to [refpass] allowed_uris"),
+    ],
 )
 def test_what_it_cannot_show_is_explained(task, words, page, site):
     page.goto(data_url(site, task))

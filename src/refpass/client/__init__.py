@@ -209,7 +209,7 @@ def summarize(values: list[Any]) -> dict[str, Any]:
         refs = placeholders.refs(value)
         small = value["row_count"] if is_ref(value) else tables.count_rows(value)
         rows += sum(ref["row_count"] for ref in refs) if refs else small
-        size += sum(ref["size"] for ref in refs) if refs else len(json.dumps(value))
+        size += sum(ref["size"] for ref in refs) if refs else len(json.dumps(value, default=str))
         schema = schema or next((ref["schema"] for ref in refs if ref.get("schema")), [])
     return {"rows": rows, "bytes": size, "schema": schema}
 

@@ -1,4 +1,4 @@
-"""Each command, from its parsed options to its report. A command imports only what it needs, so that it starts quickly."""
+"""Each command, from its options to its report. It imports only what it needs, so that it starts quickly."""
 
 import argparse
 import os

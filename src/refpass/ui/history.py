@@ -4,13 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from refpass import reference
 from refpass.client import summarize
 from refpass.client.lookup import Lookup
 from refpass.client.source import RunInfo
+from refpass.errors import RefpassError
 from refpass.handoff import drift, placeholders
 from refpass.reference import Ref, is_stored
 from refpass.ui import items
 from refpass.ui.items import TaskInstance
+from refpass.values import walk
 
 RUNS = 30
 
@@ -35,7 +38,7 @@ def points(lookup: Lookup, instance: TaskInstance, key: str) -> list[Point]:
         then = instance._replace(where=instance.where._replace(run_id=run.run_id))
         states = {each.map_index: each.state for each in lookup.source.instances(*then.where)}
         found.append(point := Point(run, then, states.get(instance.map_index) or "not run"))
-        if point.state == "success" and (value := items.xcom_value(lookup, then, key)) is not None:
+        if point.state == "success" and _is_sound(value := items.xcom_value(lookup, then, key)):
             summary, tables = summarize([value]), _tables(value)
             point.rows, point.size = summary["rows"], summary["bytes"]
             point.has_data = type(value) is list or bool(placeholders.refs(value))
@@ -44,6 +47,15 @@ def points(lookup: Lookup, instance: TaskInstance, key: str) -> list[Point]:
             ]
             earlier |= tables
     return found
+
+
+def _is_sound(value: Any) -> bool:
+    try:
+        for ref in walk.find(value, reference.is_ref):
+            reference.validate(ref)
+    except RefpassError:  # that run's own page says what is wrong
+        return False
+    return value is not None
 
 
 def _tables(value: Any) -> dict[str, Ref]:

@@ -14,6 +14,7 @@ from refpass.formats.checksums import beginning
 from refpass.handoff.resolver import Resolver
 from refpass.reference import Ref, is_inline
 from refpass.storage import uri
+from refpass.storage.store import log
 from refpass.transfer import inspecting, profiling
 from refpass.transfer.files import FILE, FOLDER
 from refpass.transfer.reading import StoredValue
@@ -57,6 +58,9 @@ def _explained(describe: Callable[[Ref, Resolver], View], ref: Ref, stop: Event)
         return {"problem": _GONE}
     except RefpassError as error:
         return {"problem": f"{type(error).__name__}: {error}"}
+    except Exception as error:  # one odd value must not take the whole page down
+        log.exception("The Data page cannot show %s", ref.get("path"))
+        return {"problem": f"This value cannot be shown ({type(error).__name__}). See the API server's log."}
 
 
 def contents(ref: Ref, resolver: Resolver) -> View:

@@ -81,7 +81,8 @@ with airflow.dag("kinds"):
         "files": files,
         "others": lambda: {"array": np.zeros((4, 3, 2)), "model": Model(), "day": dt.date(2026, 1, 31)},
         "inside": lambda: {7: CELLS, 8: pd.DataFrame({"model": [Model()]})},
-        "small": lambda: 1,
+        "small": lambda: dt.date(2026, 1, 31),
+        "damaged": lambda: {"refpass": 1, "path": "/a"},
     }
     for task_id, function in RESULTS.items():
         refpass.task(task_id=task_id, multiple_outputs=False)(function)()
