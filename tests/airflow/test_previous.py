@@ -59,7 +59,7 @@ def test_the_first_run_a_failed_day_a_rerun_and_a_backfill(logged):
     assert days(backfill := run(dag, 2)) == [1, 2]
     assert days(run(dag, 4)) == [1, 2, 4]
     assert days(run(dag, 5)) == [1, 2, 4, 5]
-    assert f"Taking task 'merge' from the runs {backfill.run_id!r}" in logged(logging.INFO)
+    assert f"Taking task 'merge' from the runs {backfill.run_id!r} (of {day(2)})" in logged(logging.INFO)
 
 
 def test_an_unfinished_run_or_a_lost_result_is_never_replaced_by_an_older_one():
@@ -76,15 +76,30 @@ def test_an_unfinished_run_or_a_lost_result_is_never_replaced_by_an_older_one():
     assert "marked as a success" in run(dag, 4).error("merge")
 
 
-@on_airflow_3
-@pytest.mark.parametrize("has_index", [True, False])
-def test_runs_without_a_logical_date_count_also_from_before_the_index(has_index, base):
+def test_a_task_that_was_cleared_in_a_finished_run_is_not_skipped():
     dag = incremental()
     run(dag, 1)
-    assert days(airflow.run(dag, None, day(2), run_conf={"day": 2})) == [1, 2]
-    if not has_index:
-        shutil.rmtree(base / dag.dag_id / ".history")
+    airflow.set_state(second := run(dag, 2), "merge", None)
+    third = run(dag, 3)
+    assert "was cleared in the earlier run" in third.error("merge")
+    airflow.set_state(second, "merge", "success")
+    airflow.set_state(third, "merge", None)  # it never had a result
+    assert days(run(dag, 4)) == [1, 2, 4]
+
+
+@on_airflow_3
+def test_runs_without_a_logical_date_count_also_from_before_the_index(base):
+    dag = incremental()
+
+    def manual(number):
+        return airflow.run(dag, None, day(number), run_conf={"day": number})
+
+    run(dag, 1)
+    manual(2)
     assert days(run(dag, 3)) == [1, 2, 3]
+    assert days(manual(4)) == [1, 2, 3, 4]
+    shutil.rmtree(base / dag.dag_id / ".history")
+    assert days(run(dag, 5)) == [1, 2, 3, 4, 5]
 
 
 def test_cleanup_keeps_what_previous_needs_and_storage_stays_bounded(base):

@@ -7,13 +7,14 @@ import os
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
 from functools import cache
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
+from unittest import mock
 
 from tests.rig.servers import ROOT
 
@@ -147,7 +148,7 @@ def run(dag, date=DAY, run_after=None, **options):
     when = (
         {"logical_date": date, "run_after": run_after or date or DAY} if VERSION >= (3, 0) else {"execution_date": date}
     )
-    with _failures() as errors:
+    with _failures() as errors, nullcontext() if date else _without_clearing():
         result = dag.test(**when, **options)
     states = {_name(ti.task_id, _index(ti)): getattr(ti.state, "value", ti.state) for ti in result.get_task_instances()}
     errors = {name: error for name, error in errors.items() if states.get(name) == "failed"}
@@ -159,6 +160,12 @@ def run(dag, date=DAY, run_after=None, **options):
         errors,
         os.environ["AIRFLOW_HOME"],
     )
+
+
+def _without_clearing():
+    """Without a logical date, `dag.test()` first clears the tasks of all the DAG's runs. A real trigger does not."""
+    owners = {(3, 0): "models.dag.DAG", (3, 1): "serialization.serialized_objects.SerializedDAG"}
+    return mock.patch(f"airflow.{owners.get(VERSION, 'serialization.definitions.dag.SerializedDAG')}.clear_dags")
 
 
 def set_state(run, task_id, state, *, run_state=None):

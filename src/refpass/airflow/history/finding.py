@@ -39,16 +39,25 @@ class Window(NamedTuple):
         return time < self.end and not self.is_too_old(time)
 
 
-def outcome(dag_id: str, task_id: str, run: Run) -> Found | None:
+def outcome(dag_id: str, task_id: str, key: str, run: Run) -> Found | None:
     """None if the task failed or was skipped. While it is still to run, what counts cannot be known."""
     states = runs.task_states(dag_id, task_id, [run.run_id]).get(run.run_id, {})
     if runs.has_succeeded(states):
         return Found(run, sorted(index for index, state in states.items() if state == "success"))
-    if not runs.has_ended(states) and runs.count_runs(dag_id, run.run_id, unfinished=True):
+    if runs.has_ended(states):
+        return None
+    if runs.count_runs(dag_id, run.run_id, unfinished=True):
         raise MissingData(
             f"task {task_id!r} has not finished in the earlier run {run.run_id!r}, "
             "and taking an older result would skip that run. Run this task again when it has. "
             "To keep runs in order, set max_active_runs=1 or depends_on_past."
+        )
+    # A task can be cleared while its run stays finished, as `dag.test` does. Its XCom shows that it had a result.
+    if any(runs.xcom(dag_id, run.run_id, task_id, key, index) is not None for index in states):
+        raise MissingData(
+            f"task {task_id!r} was cleared in the earlier run {run.run_id!r} and has not run again, "
+            "and taking an older result would skip that run. Clear that run so that it runs again, "
+            "or mark the task there as a success to use its result."
         )
     return None
 
@@ -56,8 +65,8 @@ def outcome(dag_id: str, task_id: str, run: Run) -> Found | None:
 class Search:
     """Airflow gives the runs with a logical date, one after another. The index adds those without one."""
 
-    def __init__(self, dag_id: str, task_id: str, window: Window, entries: list[Entry]) -> None:
-        self._dag_id, self._task_id, self._window = dag_id, task_id, window
+    def __init__(self, dag_id: str, task_id: str, key: str, window: Window, entries: list[Entry]) -> None:
+        self._dag_id, self._task_id, self._key, self._window = dag_id, task_id, key, window
         self._entries = {entry.run.run_id: entry for entry in entries}
         self._visited: set[str] = set()
         self._all_successes: set[str] | None = None
@@ -84,7 +93,7 @@ class Search:
                 continue
             last_dated = time if is_dated else last_dated
             self._visited.add(run_id)
-            if each := outcome(self._dag_id, self._task_id, Run(time, run_id)):
+            if each := outcome(self._dag_id, self._task_id, self._key, Run(time, run_id)):
                 found, fruitless = [*found, each], 0
             elif not is_dated:
                 self._refuse_if_forgotten(self._entries[run_id])
@@ -130,4 +139,4 @@ class Search:
                 "whose time Airflow does not tell a task. "
                 "Clear that task in the latest of them, so that it is noted."
             )
-        return [each for run in wanted if (each := outcome(self._dag_id, self._task_id, run))]
+        return [each for run in wanted if (each := outcome(self._dag_id, self._task_id, self._key, run))]

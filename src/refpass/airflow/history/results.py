@@ -54,7 +54,8 @@ def of_previous(previous: Previous, wanted: ArgumentSpec, context: Context) -> E
             f"{previous.source_name} succeeded in {len(found):,} earlier runs, and min_runs is {previous.min_runs:,}. "
             "Lower min_runs, or annotate the argument as Optional to get None on the first run."
         )
-    log.info("Taking %s from the runs %s", previous.source_name, ", ".join(repr(each.run.run_id) for each in found))
+    taken = ", ".join(f"{each.run.run_id!r} (of {each.run.time.isoformat(' ', 'seconds')})" for each in found)
+    log.info("Taking %s from the runs %s", previous.source_name, taken)
     values = [each.value for each in found]
     if previous.runs == 1:
         return Earlier(values[0] if values else None, [each.origin for each in found])
@@ -69,7 +70,7 @@ def _of_task(previous: Previous, context: Context) -> list[_Result]:
         raise ConfigError(f"previous names the task {task_id!r}, which this DAG lacks. The nearest ids are {nearest}.")
     entries = recording.open_index(dag_id).entries(task_id)
     window = Window(runs.current(context), dag_id != dag.dag_id, previous.within)
-    found = finding.Search(dag_id, task_id, window, entries).latest(previous.runs)
+    found = finding.Search(dag_id, task_id, previous.key, window, entries).latest(previous.runs)
     if dag_id != dag.dag_id:
         _check_other_dag(previous, dag_id, entries, has_found=bool(found))
     origins = [Origin(dag_id, each.run.run_id, task_id, previous.key) for each in found]
@@ -125,7 +126,7 @@ def _of_asset(previous: Previous, context: Context) -> list[_Result]:
             window = Window(current, origin.dag_id != context["dag"].dag_id, previous.within)
             if window.has(run.time) and len(chosen) < previous.runs:
                 if origin not in known:
-                    known[origin] = finding.outcome(origin.dag_id, origin.task_id, run)
+                    known[origin] = finding.outcome(origin.dag_id, origin.task_id, origin.key, run)
                 if known[origin] or not runs.count_runs(origin.dag_id, origin.run_id):  # the event outlives its run
                     chosen.append(_Result(run, origin, _data_of(by_run[origin], origin, known[origin])))
         is_complete = len(chosen) == previous.runs and events[-1].timestamp < chosen[-1].run.time
