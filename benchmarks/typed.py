@@ -70,9 +70,7 @@ def figures():
             yield Figure(
                 "Time on local disk, to by hand", case, ours / theirs, must, aim, f"{ours:.2f} s, {theirs:.2f} s"
             )
-            # Arrow hashes the categories for its statistics, and ten times as many no longer fit the processor's cache.
-            most = 16 if "categories" in case else 12
-            yield Figure("Time for ten times as much", case, ours / tenth, most, 10, f"{ours:.2f} s, {tenth:.2f} s")
+            yield Figure("Time for ten times as much", case, ours / tenth, 12, 10, f"{ours:.2f} s, {tenth:.2f} s")
             if "categories" in case:
                 ours, theirs = refpass.save(value, folder)["size"], len(value.to_parquet())
                 yield Figure(
