@@ -223,6 +223,8 @@ def test_get_and_put_pass_files_through_a_shell(cli, folder, base, tmp_path):
     assert "\n" not in line and json.loads(line)["path"].startswith(str(base))
     assert contents(Path(cli("get", line, "-o", tmp_path / "copy").strip())) == contents(folder)
     assert "with space [1]/" in cli("show", line, "--verify")
+    (tmp_path / "north pole.csv").write_text("id\n1\n2\n")
+    assert "north pole.csv: 1 file, 7 bytes" in cli("show", cli("put", tmp_path / "north pole.csv"))
     table = refpass.save(pd.DataFrame(ROWS), base)
     for text in (json.dumps(table, indent=2), repr(table)):
         cli("get", text, "-o", tmp_path / "table.parquet")

@@ -254,7 +254,15 @@ def store_as_one(value: Any, destination: Destination, options: WriteOptions) ->
 
 
 def summary(refs: list[Ref], started: float) -> str:
-    """Rows, bytes, location and time, for the one line that each end logs."""
-    rows, size = sum(ref["row_count"] for ref in refs), sum(ref["size"] for ref in refs)
+    """Rows or files, bytes, location and time, for the one line that each end logs."""
+    size = sum(ref["size"] for ref in refs)
     more = f" and {len(refs) - 1:,} more" if refs[1:] else ""
-    return f"{rows_text(rows)}, {size:,} bytes, at {refs[0]['path']}{more} in {time.monotonic() - started:.2f} s"
+    return f"{count_text(refs)}, {size:,} bytes, at {refs[0]['path']}{more} in {time.monotonic() - started:.2f} s"
+
+
+def count_text(refs: list[Ref]) -> str:
+    """Files are called files, because "1 row" would be taken for what is in them."""
+    if any(ref["type"] not in (files.FILE, files.FOLDER) for ref in refs):
+        return rows_text(sum(ref["row_count"] for ref in refs))
+    count = sum(1 if ref["type"] == files.FILE else ref["row_count"] for ref in refs)
+    return "1 file" if count == 1 else f"{count:,} files"

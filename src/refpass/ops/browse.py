@@ -27,6 +27,7 @@ from refpass.transfer.reading import StoredValue
 from refpass.values import walk
 
 _IDS = ("dag_id", "run_id", "task_id")
+_NOT_STORED = "A small result stays in XCom, and the Data page shows it. `refpass ls` lists the stored results."
 
 
 def listing(db: Database, dag_id: str | None, run_id: str | None) -> list[dict[str, Any]]:
@@ -125,7 +126,7 @@ def references_from_api(
         dag_id, task_id, run_id, started if run_id else succeeded, "started" if run_id else "succeeded"
     )
     if not (found := _stored_by(lookup, where, map_index)):
-        raise MissingData(f"no XCom of {where} holds a reference. `refpass ls` shows what does.")
+        raise MissingData(f"no XCom of {where} holds a reference. {_NOT_STORED}")
     return [ref for ref, _ in found.values()]
 
 
@@ -159,7 +160,7 @@ def find_references(db: Database, dag_id: str, task_id: str, run_id: str | None,
     if not xcom_rows:
         given = {"DAG": dag_id, "task": task_id, "run": run_id, "map index": map_index}
         ids = ", ".join(f"{what} {name!r}" for what, name in given.items() if name is not None)
-        raise MissingData(f"no XCom of {ids} holds a reference. `refpass ls` shows what does.")
+        raise MissingData(f"no XCom of {ids} holds a reference. {_NOT_STORED}")
     order = {run: number for number, run in enumerate(db.runs_newest_first(dag_id))}
     latest = min((xcom.run_id for xcom in xcom_rows), key=lambda run: order.get(run, len(order)))
     chosen = sorted((xcom for xcom in xcom_rows if xcom.run_id == latest), key=lambda xcom: xcom[3:5])

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 from typing import Any
+from urllib.parse import unquote
 
 from rich.console import Console
 from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
+from refpass.handoff.results import count_text
 from refpass.transfer.inspecting import printable
 
 _STYLES = {"fine": "green", "ok": "green", "tidy up": "yellow", "note": "yellow", "restructure": "red", "failed": "red"}
@@ -134,7 +136,8 @@ def show(report: dict[str, Any]) -> None:
         if "argument" in value:
             say(f"Argument {value['argument']!r}:")
         say(ref["path"])
-        say(f"{ref['type']} as {ref['format']}: {ref['row_count']:,} rows, {decimal(ref['size'])}")
+        what = unquote(ref["file_name"]) if "file_name" in ref else f"{ref['type']} as {ref['format']}"
+        say(f"{what}: {count_text([ref])}, {decimal(ref['size'])}")
         if value["profile"]:
             say()
             columns = (["-" if fact is None else fact for fact in column.values()] for column in value["profile"])
