@@ -6,6 +6,7 @@ import os
 import signal
 import threading
 from datetime import timedelta
+from importlib import import_module
 
 import numpy as np
 import pandas as pd
@@ -109,8 +110,11 @@ def in_parts():
 def test_execution_timeout_ends_a_wait_for_a_store_that_has_stalled(s3, setenv):
     with Proxy(s3.options["endpoint_url"], lambda method, path: "stall") as proxy:
         setenv({"AIRFLOW_CONN_LAKE": s3.connection({"endpoint_url": proxy.url}), "AIRFLOW__REFPASS__TIMEOUT": 3600})
-        done = hand_over(f"{s3.uri}/", in_parts, execution_timeout=timedelta(seconds=3))
-    assert done.error("produce").startswith("AirflowTaskTimeout")
+        try:
+            error = hand_over(f"{s3.uri}/", in_parts, execution_timeout=timedelta(seconds=3)).error("produce")
+        except import_module("airflow.exceptions").AirflowTaskTimeout as timeout:  # `dag.test()` on 2.x lets it out
+            error = type(timeout).__name__
+    assert error.startswith("AirflowTaskTimeout")
 
 
 @pytest.mark.skipif(airflow.VERSION < (3, 0), reason="on 2.x the signal raises an exception, as a timeout does")

@@ -13,7 +13,7 @@ import pytest
 import refpass
 from refpass.client import rest
 from refpass.handoff import inputs_record
-from tests.rig import airflow, api, servers
+from tests.rig import airflow, api, database, servers
 
 SHOP = Path(__file__).parent / "dags/shop.py"
 
@@ -26,8 +26,11 @@ def deployment(tmp_path_factory):
     airflow.run_file(home, *steps, env=env)
     with pytest.raises(AssertionError):
         airflow.run_file(home, f"{SHOP}:killed", env=env)
+    db = f"sqlite:///{home}/airflow.db"
+    if airflow.VERSION < (3, 0):  # a worker does this before it starts a task, and `dag.test()` does not
+        database.execute(db, "UPDATE task_instance SET state = 'running' WHERE task_id = 'dies'")
     with api.with_sign_in(env, {"reader": "DAGs", "outsider": "DAG:cleaned"}) as url:
-        yield url, f"sqlite:///{home}/airflow.db"
+        yield url, db
 
 
 @pytest.fixture(params=["api", "database"])

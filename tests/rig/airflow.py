@@ -208,6 +208,7 @@ def _register(dag):
     if VERSION < (3, 0):
         import_module("airflow.providers.fab.auth_manager.models")  # a run's notes refer to its table of users
         type(dag).bulk_write_to_db([dag])
+        import_module("airflow.models.serialized_dag").SerializedDagModel.write_dag(dag)
         return
     from airflow.dag_processing.bundles.manager import DagBundlesManager
     from airflow.dag_processing.collection import update_dag_parsing_results_in_db

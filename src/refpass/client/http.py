@@ -12,6 +12,9 @@ from urllib.parse import urlencode, urlsplit
 from refpass.errors import ConfigError, StorageError, brief
 from refpass.storage.uri import redact
 
+# Every user who may read any DAG may read this.
+_DAG_LIST_OF_AIRFLOW_2 = "/api/v1/dags"
+
 
 class NotFound(Exception):
     pass
@@ -102,11 +105,10 @@ class Server:
     def _explain(self, status: int, body: bytes, path: str) -> Exception:
         if status in (400, 404):
             return NotFound() if status == 404 else Refused()
-        if status == 401 or (status == 403 and (b"JWT" in body or not (self._authorization or self._auth))):
+        if status == 401 or (status == 403 and self._is_not_signed_in(body, path)):
             return _Unauthorized(
                 f"{self.url} does not accept the {'user and password' if self._auth else 'token'}: it is missing, "
-                "wrong "
-                "or has expired. Give a new token=, or auth=(user, password)."
+                "wrong or has expired. Give a new token=, or auth=(user, password)."
             )
         if status == 403:
             return ConfigError(
@@ -116,6 +118,20 @@ class Server:
         if status < 400:
             return ConfigError(f"{self.url} redirects to another address, which gets no token. Give the final URL.")
         return StorageError(f"{self.url} answered {status} for {path}. Look at the API server's log, and try again.")
+
+    def _is_not_signed_in(self, body: bytes, path: str) -> bool:
+        """Airflow answers 403 both to wrong credentials and to a user who lacks a permission."""
+        if b"JWT" in body or not (self._authorization or self._auth):
+            return True
+        if self._version != 1 or not self._authorization:
+            return False
+        if path == _DAG_LIST_OF_AIRFLOW_2:
+            return True
+        try:
+            self._request(f"{_DAG_LIST_OF_AIRFLOW_2}?limit=1", {"Authorization": self._authorization})
+        except _Unauthorized:
+            return True
+        return False
 
 
 class _Unauthorized(ConfigError):

@@ -188,7 +188,12 @@ def succeeded(instances: list[Instance]) -> bool:
 
 
 def started(instances: list[Instance]) -> bool:
-    return any(each.has_started and each.state not in ("upstream_failed", None) for each in instances)
+    """The state counts too, because `airflow dags test` on 2.x sets no start date."""
+    return any(
+        each.state in ("running", "success", "failed")
+        or (each.has_started and each.state not in ("upstream_failed", None))
+        for each in instances
+    )
 
 
 def _unknown(fact: str, name: str, known: Iterable[str]) -> NoReturn:
