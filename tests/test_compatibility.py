@@ -14,14 +14,18 @@ import pytest
 import refpass
 from tests.rig import corpus
 from tests.rig.same import picture
-from tests.rig.samples import SAMPLES
+from tests.rig.samples import SAMPLES, table_with_late_gaps
 from tests.rig.servers import ROOT
 
 RELEASES = {"0.1": ("cb21210", 1)}  # the commit, and the newest format version that it reads
 
 
+def ordinary_values():
+    return corpus.cases("ORDINARY") | {"a table in parts": table_with_late_gaps}
+
+
 def write(folder, version):
-    refs = {name: refpass.save(build(), folder) for name, build in corpus.cases("ORDINARY").items()}
+    refs = {name: refpass.save(build(), folder) for name, build in ordinary_values().items()}
     for each in range(1, int(version) + 1):
         for name, (value, suffix) in SAMPLES[each].items():
             refs[f"{each} {name}"] = refpass.save(value, f"{folder}/{name}-{each}{suffix}")
@@ -39,6 +43,8 @@ def _outcome(name, ref):
         return "upgrade" if "upgrade refpass" in str(error) else str(error)
     if name in corpus.cases("ORDINARY"):
         return corpus.difference(corpus.cases("ORDINARY")[name](), found) or "exact"
+    if name in ordinary_values():
+        return "exact" if found.equals(ordinary_values()[name]()) else "changed"
     version, sample = name.split()
     return "exact" if picture(found) == picture(SAMPLES[int(version)][sample][0]) else "changed"
 

@@ -64,3 +64,12 @@ VERSION_2 = {
     "level_order": (pd.DataFrame({"n": [1, 2]}, MONTHS), ".parquet"),
 }
 SAMPLES = {1: VERSION_1, 2: VERSION_2}
+
+
+def table_with_late_gaps(rows=500_000):
+    """Large enough for several parts. Only its last row has missing values."""
+    numbers = np.arange(rows)
+    times = pd.to_datetime(numbers, unit="s").as_unit("us")
+    frame = pd.DataFrame({"id": numbers, "full": numbers / 2, "even": numbers % 2 == 0, "x": numbers / 4, "at": times})
+    frame.loc[rows - 1, ["x", "at"]] = np.nan, pd.NaT
+    return frame

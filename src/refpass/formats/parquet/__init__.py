@@ -1,7 +1,6 @@
 """Parquet, tuned for speed, with a checksum for each block in the footer."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Any
 
 from refpass.filters.selection import Selection
@@ -25,9 +24,7 @@ class Parquet(Format):
         return exact
 
     def split(self, value: Any, *, exact: bool, one_file: bool) -> Sequence[Part]:
-        encoded = writing.encode(value, exact=exact)
-        runs = [range(encoded.rows)] if one_file else writing.cut(encoded, range(encoded.rows))
-        return [partial(writing.write_rows, encoded, run) for run in runs]
+        return writing.split(writing.encode(value, exact=exact), one_file=one_file)
 
     def write_stream(self, batches: Iterator[Batch], sink: Sink, *, exact: bool) -> WriteStats:
         return streams.write(batches, sink, exact=exact)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -12,7 +13,7 @@ import pyarrow.parquet as pq
 from refpass.errors import LossyValue, brief
 from refpass.formats.checksums import Sink
 from refpass.formats.parquet import footer
-from refpass.formats.protocol import WriteStats
+from refpass.formats.protocol import Part, WriteStats
 from refpass.values import collector, tables
 from refpass.values.columns.arrow import encode_column
 from refpass.values.columns.encoded import EncodedTable, has_layout, unique_names
@@ -77,10 +78,25 @@ def write(value: Any, sink: Sink, *, exact: bool) -> WriteStats:
     return write_rows(encoded, range(encoded.rows), sink)
 
 
+def split(encoded: EncodedTable, *, one_file: bool) -> list[Part]:
+    runs = [range(encoded.rows)] if one_file else cut(encoded, range(encoded.rows))
+    # Parquet writes and reads a required column faster. Files for other tools must have one schema on every day.
+    required = encoded.complete_columns() if len(runs) > 1 and not encoded.plain else frozenset()
+    return [partial(write_rows, encoded, run, required=required) for run in runs]
+
+
 @collector.paused()
-def write_rows(encoded: EncodedTable, rows: range, sink: Sink) -> WriteStats:
-    write_tables((encoded.take(run.start, run.stop) for run in cut(encoded, rows)), sink)
+def write_rows(encoded: EncodedTable, rows: range, sink: Sink, required: frozenset[str] = frozenset()) -> WriteStats:
+    pieces = (encoded.take(run.start, run.stop) for run in cut(encoded, rows))
+    write_tables((_with_required(table, required) for table in pieces), sink)
     return stats_of(encoded, len(rows))
+
+
+def _with_required(table: pa.Table, required: frozenset[str]) -> pa.Table:
+    if not required:
+        return table
+    fields = [field.with_nullable(field.name not in required) for field in table.schema]
+    return table.cast(pa.schema(fields, table.schema.metadata))
 
 
 def stats_of(encoded: EncodedTable, rows: int) -> WriteStats:

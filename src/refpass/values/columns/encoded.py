@@ -55,6 +55,13 @@ class EncodedTable:
     def dictionary_bytes(self) -> int:
         return sum(data.dictionary.nbytes for data in self.columns.values() if isinstance(data, pa.DictionaryArray))
 
+    def complete_columns(self) -> frozenset[str]:
+        """The columns that have no missing value, among those for which that is quick to find out."""
+        arrays = {name: data for name, data in self.columns.items() if isinstance(data, np.ndarray)}
+        return frozenset(
+            name for name, data in arrays.items() if data.flags.c_contiguous and not to_array(data).null_count
+        )
+
     def variable_bytes(self, rows: range) -> int:
         """The bytes of these rows in the columns whose cells differ in size."""
         return sum(data[rows.start : rows.stop].nbytes for data in self._variable_columns)
