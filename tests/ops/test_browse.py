@@ -48,7 +48,7 @@ def test_show_finds_a_tasks_result_and_prints_it_as_text(done, cli):
     assert all(text in printed for text in ("3 rows", "int64", "[red]note", "[bold]a[/]", r"\x1b[2J"))
     assert "\x1b" not in printed
     assert cli("show", done.dag_id, "mapped", done.run_id, "--map-index", 1, "--json")["values"][0]["rows"] == [["20"]]
-    assert "`refpass ls` shows" in cli("show", done.dag_id, "typo", code=1)
+    assert "`refpass ls` lists" in cli("show", done.dag_id, "typo", code=1)
 
 
 @pytest.mark.parametrize("name", ["parts/", "one.parquet", "one.json", "one.jsonl"])
