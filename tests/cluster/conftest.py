@@ -21,6 +21,7 @@ class Cluster:
     bucket: Bucket
     env: dict
     token: str
+    services: dict
 
     def sql(self, statement):
         return database.execute(self.env["AIRFLOW__DATABASE__SQL_ALCHEMY_CONN"], statement)
@@ -34,8 +35,17 @@ class Cluster:
         """The run's state, and its results by task."""
         where = f"WHERE dag_id = '{dag_id}' AND run_id LIKE '{run_id}'"
         ended = f"SELECT state FROM dag_run {where} AND state IN ('success', 'failed')"
-        (state,), *_ = servers.wait_for(lambda: self.sql(ended), 1200, f"the end of {dag_id}", every=2)
+
+        def final_state():
+            self.assert_running()
+            return self.sql(ended)
+
+        (state,), *_ = servers.wait_for(final_state, 1200, f"the end of {dag_id}", every=2)
         return state, dict(self.sql(f"SELECT task_id, value FROM xcom {where} AND key = 'return_value'"))
+
+    def assert_running(self):
+        for name, process in self.services.items():
+            assert process.poll() is None, f"{name} ended:\n{self.logs(f'{name}.log')[-3000:]}"
 
     def logs(self, pattern="**/*.log"):
         return "".join(path.read_text(errors="replace") for path in self.folder.glob(pattern))
@@ -71,11 +81,12 @@ def cluster(request, tmp_path_factory):
         env = shared | database.migrated(postgres, folder / "control")
         airflow.command("airflow", "connections", "add", "lake", "--conn-json", bucket.connection(), env=env)
         url = stack.enter_context(api.server(env))
+        services = {}
 
         def start(name, *arguments, env):
             command = [servers.program("airflow"), *arguments]
             (home := Path(env["AIRFLOW_HOME"])).mkdir(exist_ok=True)
-            stack.enter_context(
+            services[name] = stack.enter_context(
                 servers.process(command, env=env, log=folder / f"{name}.log", stop=signal.SIGTERM, cwd=home)
             )
 
@@ -86,7 +97,7 @@ def cluster(request, tmp_path_factory):
             options = ["--celery-hostname", name, "--queues", f"default,{name}", "--concurrency", 2]
             options += ["--skip-serve-logs", "--without-mingle", "--without-gossip"]
             start(name, "celery", "worker", *options, env=shared | {"AIRFLOW_HOME": str(folder / name)})
-        made = Cluster(folder, bucket, env, api.call(f"{url}/auth/token")["access_token"])
+        made = Cluster(folder, bucket, env, api.call(f"{url}/auth/token")["access_token"], services)
         parsed = "SELECT count(DISTINCT fileloc) FROM dag JOIN serialized_dag USING (dag_id)"
         files = len(list(folder.glob("dags/*.py")))
         errors = "SELECT stacktrace FROM import_error"
