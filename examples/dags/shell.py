@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING
 
 import refpass
@@ -16,6 +17,13 @@ except ImportError:  # Airflow 2.11
 if TYPE_CHECKING:
     import pandas as pd
 
+
+def share_connection(context):
+    """On Airflow 3, a command cannot read connections from the database, so it gets the store's in a variable."""
+    if conn_id := context["ti"].xcom_pull("events").get("conn_id"):
+        os.environ[f"AIRFLOW_CONN_{conn_id.upper()}"] = context["conn"].get(conn_id).get_uri()
+
+
 with DAG("shell", schedule=None):
 
     @refpass.task(format="jsonl")
@@ -27,6 +35,7 @@ with DAG("shell", schedule=None):
         task_id="errors",
         env={"EVENTS": "{{ ti.xcom_pull('events') | tojson }}"},
         append_env=True,
+        pre_execute=share_connection,
         bash_command="""
             set -euo pipefail
             refpass get "$EVENTS" -o events.jsonl

@@ -91,5 +91,6 @@ with DAG("event_loops"):
         await asyncio.gather(*(ti.axcom_push(key, key * 100_000) for key in "ab"))
         return list(map(len, await asyncio.gather(*(ti.axcom_pull("push_two", key=key) for key in "ab"))))
 
-    large() >> Echo(command="{{ ti.xcom_pull('large') | length }}", task_id="in_triggerer")
+    # Without a map index, `xcom_pull` sends a request that Airflow's triggerer does not answer, on any backend.
+    large() >> Echo(command="{{ ti.xcom_pull('large', map_indexes=-1) | length }}", task_id="in_triggerer")
     push_two()

@@ -11,7 +11,8 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import Any, TypeAlias
 
-from refpass.airflow.compat.internals import V3_1, V3_2, find, is_airflow_2, is_instance, version
+from refpass.airflow.compat.internals import V3_1, V3_2, find, is_airflow_2, is_database_blocked, is_instance, version
+from refpass.errors import ConfigError
 
 # Airflow's own objects. Their types differ between the supported versions.
 Context: TypeAlias = Any
@@ -31,6 +32,11 @@ def airflow_home() -> str:
 
 
 def database_url() -> str:
+    if is_database_blocked():
+        raise ConfigError(
+            "Airflow 3 does not let a task use the metadata database. "
+            "Run this outside a task, or give the database's URL with --db."
+        )
     return str(find("server_conf").get("database", "sql_alchemy_conn"))
 
 
@@ -108,11 +114,12 @@ def parse_dags(path: str) -> tuple[list[Dag], dict[str, str]]:
 
 
 def get_connection(conn_id: str) -> Any | None:
-    """The connection, or None if there is none of this name."""
+    """The connection. None if there is none of this name, or if Airflow is busy answering another coroutine."""
     try:
         return find("BaseHook").get_connection(conn_id)
-    except Exception as error:
-        if is_instance(error, "AirflowNotFoundException"):
+    except BaseException as error:
+        # The second is a BaseException. It is known by its name, since older releases lack it.
+        if is_instance(error, "AirflowNotFoundException") or type(error).__name__ == "DeadlockImminentError":
             return None
         raise
 

@@ -3,6 +3,7 @@
 Airflow is imported only inside functions: it loads the XCom backend, and so this module, while it is starting.
 """
 
+import os
 import sys
 from functools import cache, lru_cache
 from importlib import import_module
@@ -111,8 +112,16 @@ OPTIONAL_HOMES = {
 _SLOW_TO_LOAD = ("BaseSensorOperator", "TriggerDagRunOperator", "BranchMixIn")
 
 
+def is_database_blocked() -> bool:
+    """Airflow 3 gives a task, and so every command that the task starts, a database URL that cannot be opened."""
+    return os.environ.get("AIRFLOW__DATABASE__SQL_ALCHEMY_CONN", "").startswith("airflow-db-not-allowed:")
+
+
 @cache
 def version() -> Version:
+    if "airflow" not in sys.modules and is_database_blocked():
+        # The import would fail on that URL. This is Airflow's switch for starting without a database.
+        os.environ["PYTHON_OPERATORS_VIRTUAL_ENV_MODE"] = "1"
     major, minor = import_module("airflow").__version__.split(".")[:2]
     return int(major), int(minor)
 

@@ -40,9 +40,7 @@ def get(scheme: Scheme, conn_id: str, *, renew: bool = False, may_be_busy: bool 
     if connection is None:  # a provider would quietly use this machine's credentials
         if client and may_be_busy:
             return client.fs
-        raise ConfigError(
-            f"the connection {conn_id!r} is unknown. Create it, or fix conn_id or the name before the URI's '@'."
-        )
+        raise _unknown(conn_id, may_be_busy)
     fields = [
         getattr(connection, name) for name in ("conn_type", "host", "port", "schema", "login", "password", "extra")
     ]
@@ -55,6 +53,16 @@ def get(scheme: Scheme, conn_id: str, *, renew: bool = False, may_be_busy: bool 
         if len(own) > _MAX_CLIENTS:
             own.popitem(last=False)
     return client.fs
+
+
+def _unknown(conn_id: str, may_be_busy: bool) -> ConfigError:
+    message = f"the connection {conn_id!r} is unknown. Create it, or fix conn_id or the name before the URI's '@'."
+    remedy = f"Set it in the variable AIRFLOW_CONN_{conn_id.upper()}, or in a secrets backend."
+    if may_be_busy:
+        message += f" If it exists, another coroutine was talking to Airflow, which answers one at a time. {remedy}"
+    elif compat.is_database_blocked() and compat.current_context() is None:
+        message += f" If it exists, note that a command in a task cannot read connections from the database. {remedy}"
+    return ConfigError(message)
 
 
 def _build(scheme: Scheme, connection: Any) -> Any:
