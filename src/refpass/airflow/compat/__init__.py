@@ -84,6 +84,11 @@ def current_context() -> Context | None:
     return stack[-1] if stack else None
 
 
+def is_command_without_database() -> bool:
+    """Whether a task of Airflow 3 started this process, which then has no one to ask for a connection."""
+    return is_database_blocked() and current_context() is None
+
+
 def is_task_instance(value: object) -> bool:
     return (
         type(value).__module__.startswith("airflow.") and hasattr(type(value), "xcom_pull") and hasattr(value, "run_id")

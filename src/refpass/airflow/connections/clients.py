@@ -60,7 +60,7 @@ def _unknown(conn_id: str, may_be_busy: bool) -> ConfigError:
     remedy = f"Set it in the variable AIRFLOW_CONN_{conn_id.upper()}, or in a secrets backend."
     if may_be_busy:
         message += f" If it exists, another coroutine was talking to Airflow, which answers one at a time. {remedy}"
-    elif compat.is_database_blocked() and compat.current_context() is None:
+    elif compat.is_command_without_database():
         message += f" If it exists, note that a command in a task cannot read connections from the database. {remedy}"
     return ConfigError(message)
 
