@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from typing import TYPE_CHECKING
 
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
 
 def share_connection(context):
     """On Airflow 3, a command cannot read connections from the database, so it gets the store's in a variable."""
-    if conn_id := context["ti"].xcom_pull("events").get("conn_id"):
+    reference = json.loads(context["ti"].task.env["EVENTS"])
+    if conn_id := reference.get("conn_id"):
         os.environ[f"AIRFLOW_CONN_{conn_id.upper()}"] = context["conn"].get(conn_id).get_uri()
 
 
