@@ -1,6 +1,7 @@
 """The `refpass` command."""
 
 import argparse
+import atexit
 import json
 import logging
 import sys
@@ -28,6 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with redirect_stdout(sys.stderr):  # Airflow logs to standard output
             report = options.run(options)
         _print(options, report)
+        atexit.register(_end_output)
     except RefpassError as error:
         from refpass.transfer.inspecting import printable
 
@@ -36,6 +38,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (KeyboardInterrupt, BrokenPipeError):
         return 130
     return 1 if report.get("failures") else 0
+
+
+def _end_output() -> None:
+    """Some versions of Airflow log while the process exits, which must not follow the report."""
+    sys.stdout.flush()
+    sys.stdout = sys.stderr
 
 
 def _print(options: argparse.Namespace, report: Report) -> None:
