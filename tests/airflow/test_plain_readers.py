@@ -184,13 +184,13 @@ def test_a_loops_previous_result_is_data(is_enabled):
     seen = []
     make, inputs = (task, lambda function: function) if is_enabled else (refpass.task, refpass.inputs)
 
-    def grow(loop=None):
+    def grow(*, loop=None):
         seen.append(loop.previous)
         return [*(loop.previous or []), {"n": loop.index}]
 
     with airflow.dag() as dag:
         body = airflow.task_group(group_id="body")(lambda: make(grow)())
-        body.loop(max_iterations=5, until=inputs(lambda loop: len(loop.result) == 2))()
+        body.loop(max_iterations=5, until=inputs(lambda *, loop: len(loop.result) == 2))
         if is_enabled:
             refpass.enable()
     airflow.run(dag).assert_green()
