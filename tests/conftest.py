@@ -38,6 +38,7 @@ os.environ.update(
     airflow.SETTINGS,
     AIRFLOW_HOME=str(HOME),
     AWS_ENDPOINT_URL=NOWHERE,
+    DOCKER_HOST=NOWHERE,
     AWS_EC2_METADATA_DISABLED="true",
     AWS_CONFIG_FILE=os.devnull,
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,

@@ -12,12 +12,10 @@ from pathlib import Path
 import pytest
 
 import refpass
-from tests.rig import corpus
+from tests.rig import corpus, releases
 from tests.rig.same import picture
 from tests.rig.samples import SAMPLES, table_with_late_gaps
 from tests.rig.servers import ROOT
-
-RELEASES = {"0.1": ("cb21210", 1)}  # the commit, and the newest format version that it reads
 
 
 def ordinary_values():
@@ -49,17 +47,13 @@ def _outcome(name, ref):
     return "exact" if picture(found) == picture(SAMPLES[int(version)][sample][0]) else "changed"
 
 
-@pytest.fixture(params=RELEASES)
+@pytest.fixture(params=releases.RELEASES)
 def earlier(request, tmp_path):
-    commit, version = RELEASES[request.param]
-    archive = subprocess.run(["git", "archive", commit, "src"], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip("this checkout lacks the release in its git history")
-    subprocess.run(["tar", "x"], input=archive.stdout, cwd=tmp_path, check=True)
+    source, (_, version) = releases.source(request.param, tmp_path), releases.RELEASES[request.param]
 
     def run(job, argument):
         command = [sys.executable, "-m", "tests.test_compatibility", job, tmp_path, str(argument)]
-        env = os.environ | {"PYTHONPATH": str(tmp_path / "src")}
+        env = os.environ | {"PYTHONPATH": str(source)}
         return json.loads(subprocess.check_output(command, env=env, cwd=ROOT))
 
     return run, version

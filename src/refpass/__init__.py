@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from refpass.airflow.decorators import inputs, output, task
     from refpass.airflow.enable import enable
     from refpass.airflow.history.previous import previous
+    from refpass.airflow.runtime.pulling import pull_reference
+    from refpass.airflow.stored import Stored
     from refpass.api import load, save
     from refpass.client import Client
     from refpass.filters.read import Read
@@ -41,6 +43,7 @@ __all__ = [
     "Ref",
     "RefpassError",
     "StorageError",
+    "Stored",
     "XComBackend",
     "cleanup",
     "enable",
@@ -49,6 +52,7 @@ __all__ = [
     "load",
     "output",
     "previous",
+    "pull_reference",
     "register",
     "save",
     "task",
@@ -57,6 +61,7 @@ __all__ = [
 _HOMES = {
     "Client": "client",
     "Read": "filters.read",
+    "Stored": "airflow.stored",
     "XComBackend": "airflow.backend",
     "cleanup": "airflow.cleanup",
     "enable": "airflow.enable",
@@ -64,6 +69,7 @@ _HOMES = {
     "load": "api",
     "output": "airflow.decorators",
     "previous": "airflow.history.previous",
+    "pull_reference": "airflow.runtime.pulling",
     "register": "values.registry",
     "save": "api",
     "task": "airflow.decorators",

@@ -8,7 +8,7 @@ from os import PathLike
 from typing import Any, TypeVar, overload
 
 from refpass import formats, reference
-from refpass.handoff import annotations, placeholders, results
+from refpass.handoff import annotations, outline, results, xcom
 from refpass.handoff.arguments import Receiver
 from refpass.handoff.resolver import Resolver
 from refpass.reference import Ref
@@ -83,7 +83,7 @@ def load(
     """Read and verify the value of a reference.
 
     Args:
-        ref: What `save` or a refpass task returned: a reference, or a container of references.
+        ref: What `save` or `pull_reference` returned: a reference, or a container of references.
         as_type: The type to return. It takes what an argument's annotation does. The default is the stored type.
         columns: Read only these columns.
         filters: Read only the rows that match, as in `refpass.Read`.
@@ -108,14 +108,15 @@ def load(
 
 def _references(given: object) -> object:
     """A container of references as it is, and anything else only if it is a valid reference."""
-    given = reference.from_line(given) or given
-    is_container = not reference.is_ref(given) and any(map(placeholders.has_refs, walk.levels(given, strict=False)))
+    given = reference.from_line(given) or xcom.bare(given)
+    is_container = not reference.is_ref(given) and any(map(outline.has_refs, walk.levels(given, strict=False)))
     return given if is_container else reference.validate(given)
 
 
 def _open(location: uris.Location, options: Mapping[str, Any] | None) -> Store:
     if location.conn_id is None or options is not None:
         return opening.open_store(location._replace(conn_id=None), options)
-    from refpass.airflow import connections
+    from refpass.airflow import compat, connections
 
+    compat.allow_import_without_database()
     return connections.open_store(location)

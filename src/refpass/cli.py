@@ -24,6 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     log = logging.getLogger("refpass")
     log.handlers, log.propagate = [logging.StreamHandler(sys.stderr)], False
     log.setLevel(logging.INFO)
+    compat.allow_import_without_database()
     compat.allow_database_access()
     try:
         with redirect_stdout(sys.stderr):  # Airflow logs to standard output

@@ -11,6 +11,10 @@ from refpass.errors import ConfigError, CorruptData
 
 # The newest version that this release reads. A value is written in the oldest version that holds it exactly.
 VERSION = 2
+# In XCom a reference stands inside this class of Airflow's serializer, which format version 3 brought.
+XCOM_CLASS, XCOM_VERSION = "refpass.Stored", 3
+# The mark of a reference that a task wrote. One without it is from before that class, and is bare in XCom.
+WRITTEN_BY_A_TASK = {"release": "0.3"}
 FULL_BYTES = 2000
 SLIM_BYTES = 300
 _MAX_LINE = 32_768
@@ -70,16 +74,22 @@ class Ref(_Core, total=False):
     position: int
     registered: str
     class_name: str
+    release: str
+    pointer: bool
+    stream: bool
+    model: str
+    unsplit: bool
+    purge: bool
 
 
 def is_ref(value: object) -> TypeGuard[Ref]:
     """Tell a reference from any other value. A damaged reference still counts, so that reading it fails.
 
     Args:
-        value: Anything, such as the result of an `xcom_pull`.
+        value: Anything, such as a value from a run's `conf`.
 
     Example:
-        orders = refpass.load(pulled) if refpass.is_ref(pulled) else pulled
+        orders = refpass.load(given) if refpass.is_ref(given) else given
     """
     return (
         type(value) is dict
@@ -98,6 +108,14 @@ def is_stored(value: object) -> TypeGuard[Ref]:
     return is_ref(value) and not is_inline(value)
 
 
+def of_row(value: Any) -> Any:
+    """The reference in what the database holds for one: that class as JSON, or the envelope of the backend of 0.2."""
+    if type(value) is dict and value.get("__classname__") == XCOM_CLASS:
+        return value.get("__data__")
+    is_envelope = type(value) is dict and len(value) == 1 and is_ref(value.get("refpass_xcom"))
+    return value["refpass_xcom"] if is_envelope else None
+
+
 def from_line(text: object) -> Ref | None:
     """The reference that `refpass put` printed as its last line, or that a template printed as a Python dict."""
     if type(text) is not str or "refpass" not in text[-_MAX_LINE:]:
@@ -105,8 +123,10 @@ def from_line(text: object) -> Ref | None:
     line = text[-_MAX_LINE:].strip().rpartition("\n")[2].strip()
     for parse in (json.loads, ast.literal_eval):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            found = parse(line)
+            found = of_row(found) or found
             # The policy for outside input knows a reference by the very text of its checksum.
-            return found if is_ref(found := parse(line)) and str(found.get("checksum")) in line else None
+            return found if is_ref(found) and str(found.get("checksum")) in line else None
     return None
 
 
@@ -153,6 +173,9 @@ _VALID: dict[str, Callable[[Any], bool]] = {
     "ordered": _columns,
     "float32": _columns,
     "may_be_empty": _flag,
+    "release": _text(r".{1,32}"),
+    "model": _text(r".{1,500}"),
+    **dict.fromkeys(["pointer", "stream", "unsplit", "purge"], _flag),
     "parts": _count(MAX_PARTS),
     "manifest_size": _count(MAX_MANIFEST_BYTES),
 }
@@ -182,7 +205,8 @@ def validate(value: object) -> Ref:
     if type(value) is not dict or "refpass" not in value:
         raise ConfigError(
             f"expected a reference, got a {type(value).__name__} that is not one. "
-            "Pass the whole dict that refpass.save or a refpass task returned."
+            "Pass the whole dict that refpass.save returned. In a task, xcom_pull and arguments give the data itself: "
+            "ask for the reference with refpass.pull_reference, or with the annotation refpass.Ref."
         )
     check_version(value["refpass"], "the reference")
     required = ["inline" if is_inline(value) else "path", "row_count", "format", "type", "size", "checksum"]

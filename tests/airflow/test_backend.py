@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 import refpass
-from refpass.airflow.backend import offloading
+from refpass.airflow.backend import legacy
+from refpass.handoff import outline
 from tests.rig import airflow
 from tests.rig.same import assert_same
 
@@ -17,8 +18,8 @@ OURS = {"AIRFLOW__CORE__XCOM_BACKEND": "refpass.XComBackend"}
 LARGE = [{"n": n, "text": "x" * 100} for n in range(500)]
 
 
-def is_envelope(value):
-    return list(value) == ["refpass_xcom"] and refpass.is_ref(value["refpass_xcom"])
+def is_stored(value):
+    return bool(outline.refs(value))
 
 
 @pytest.fixture(scope="module")
@@ -36,13 +37,13 @@ def runs(tmp_path_factory):
 
 def test_large_values_and_tables_are_stored_and_the_size_changes_no_type(runs):
     xcoms = runs["values"].assert_green().xcoms()
-    assert {key for (_, key), value in xcoms.items() if not is_envelope(value)} == {"small", "keys_5"}
+    assert {key for (_, key), value in xcoms.items() if not is_stored(value)} == {"small", "keys_5"}
     assert max(len(json.dumps(value)) for value in xcoms.values()) < 2048
 
 
 def test_each_instance_of_a_mapped_task_loads_only_its_item(runs):
     xcoms = runs["mapping"].assert_green().xcoms()
-    assert is_envelope(xcoms["items", "return_value"]) and is_envelope(xcoms["each[2]", "return_value"])
+    assert is_stored(xcoms["items", "return_value"]) and is_stored(xcoms["each[2]", "return_value"])
 
 
 def test_branches_links_and_deferred_tasks_work_with_any_threshold(runs):
@@ -54,7 +55,7 @@ def test_branches_links_and_deferred_tasks_work_with_any_threshold(runs):
 
 @pytest.mark.skipif(airflow.VERSION >= (3, 4), reason="3.4 never calls purge")
 def test_a_retry_purges_what_the_failed_try_stored(runs):
-    kept = runs["retry"].assert_green().xcom("flaky", "rows")["refpass_xcom"]["path"]
+    kept = runs["retry"].assert_green().xcom("flaky", "rows")["path"]
     left = [str(path) for path in Path(runs["retry"].home, "base/retry").rglob("*.json")]
     assert left == [kept] if airflow.VERSION >= (3, 0) else kept in left
 
@@ -80,7 +81,7 @@ def switch(home, before, after):
 def test_it_reads_rows_of_the_default_backend_and_lets_references_pass(home):
     old, reader = switch(home, {}, OURS)
     assert old == LARGE
-    assert is_envelope(reader.assert_green().xcom("write_again"))
+    assert is_stored(reader.assert_green().xcom("write_again"))
 
 
 @pytest.mark.parametrize("compression", ["", "gzip"])
@@ -95,13 +96,13 @@ def test_emptying_backend_dags_stops_storing_and_still_reads(home):
     old, reader = switch(
         home, OURS | {"AIRFLOW__REFPASS__BACKEND_DAGS": "other, writ*"}, OURS | {"AIRFLOW__REFPASS__BACKEND_DAGS": ""}
     )
-    assert is_envelope(old)
+    assert is_stored(old)
     assert reader.assert_green().xcom("write_again") == LARGE
 
 
-def test_a_decorated_consumer_gets_its_data_on_a_worker_without_the_backend(home):
+def test_every_consumer_gets_its_data_on_a_worker_without_the_backend(home):
     _, reader = switch(home, OURS, {})
-    assert (reader.states["decorated"], reader.states["plain"]) == ("success", "failed")
+    assert (reader.states["decorated"], reader.states["plain"]) == ("success", "success")
 
 
 @pytest.mark.parametrize("bucket", ["s3"], indirect=True)
@@ -111,19 +112,20 @@ def test_it_reads_the_pointers_of_a_hand_written_s3_backend(bucket):
     bucket.fs.pipe_file(f"{bucket.uri}/a.json.gz", gzip.compress(b"[1]"))
     bucket.fs.pipe_file(f"{bucket.uri}/a.parquet", frame.to_parquet())
     found = [
-        offloading.resolve({"__xcom_s3__": f"{bucket.uri}/a.{suffix}"}) for suffix in ("json", "json.gz", "parquet")
+        legacy.of_other_backends({"__xcom_s3__": f"{bucket.uri}/a.{suffix}"})
+        for suffix in ("json", "json.gz", "parquet")
     ]
     assert_same(found, [LARGE, [1], frame])
     with pytest.raises(refpass.MissingData):
-        offloading.resolve({"__xcom_s3__": f"{bucket.uri}/gone.json"})
+        legacy.of_other_backends({"__xcom_s3__": f"{bucket.uri}/gone.json"})
 
 
 def test_a_lost_object_of_common_io_is_an_error_and_a_users_path_stays_text(tmp_path, monkeypatch):
     monkeypatch.setenv("AIRFLOW__COMMON_IO__XCOM_OBJECTSTORAGE_PATH", f"file://{tmp_path}")
     name = "0b7e4c1a-52d3-4f6e-9a88-3c5d7e9f1b20"
     with pytest.raises(refpass.MissingData):
-        offloading.resolve(f"file://{tmp_path}/{name}")
+        legacy.of_other_backends(f"file://{tmp_path}/{name}")
     (tmp_path / name).write_text("[1, 2")
     with pytest.raises(refpass.CorruptData):
-        offloading.resolve(f"file://{tmp_path}/{name}")
-    assert offloading.resolve(f"file://{tmp_path}/report.json") == f"file://{tmp_path}/report.json"
+        legacy.of_other_backends(f"file://{tmp_path}/{name}")
+    assert legacy.of_other_backends(f"file://{tmp_path}/report.json") == f"file://{tmp_path}/report.json"

@@ -72,10 +72,23 @@ def test_an_operator_with_inputs_gets_data_in_its_template_fields():
     assert dag.get_task("one").task_type == "Count"
 
 
-def test_an_operator_without_inputs_fails_the_producer():
+class Sizing(BaseOperator):
+    """Its argument is no template field, and only its constructor sees it."""
+
+    def __init__(self, rows, **options):
+        super().__init__(**options)
+        self.size = rows.shape[0]
+
+    def execute(self, context):
+        return self.size
+
+
+def test_a_plain_operator_gets_data_in_its_fields_and_its_constructor():
     with airflow.dag() as dag:
         Count(task_id="count", rows=refpass.task(frame)())
-    assert "refpass.inputs(Count)" in airflow.run(dag).error("frame")
+        Sizing.partial(task_id="each").expand(rows=refpass.task(task_id="chunks", chunk_rows=2)(frame)())
+    run = airflow.run(dag).assert_green()
+    assert [run.xcom(name) for name in ("count", "each[0]", "each[1]")] == [["DataFrame", 3], 2, 1]
 
 
 def test_a_querys_result_feeds_a_decorated_task_and_a_result_feeds_a_query(tmp_path, monkeypatch):

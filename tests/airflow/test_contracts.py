@@ -160,37 +160,3 @@ def test_zero_rows_fail_or_skip_as_asked(base):
     assert run.states == {"fail": "failed", "skip": "skipped", "few": "failed"}
     assert run.error("few").startswith("EmptyData: task 'few': it returned no rows, and min_rows is 1")
     assert not base.exists()
-
-
-def test_a_consumer_without_inputs_fails_the_producer_which_names_the_fix(base):
-    with airflow.dag() as dag:
-
-        @task
-        def forgetful(df): ...
-
-        forgetful(refpass.task(frame)())
-    error = airflow.run(dag).error("frame")
-    assert "task 'forgetful' would get a reference in place of the data for 'df'. Add @refpass.inputs" in error
-    assert not base.exists()
-
-
-def test_a_consumer_without_inputs_may_ask_for_the_reference_or_get_what_is_small():
-    with airflow.dag() as dag:
-
-        @task
-        def pointers(ref: refpass.Ref, plain: dict, small: refpass.Ref, names, none):
-            return [ref["row_count"], plain["row_count"], small["row_count"], names, none]
-
-        @task
-        def wants_the_dict(given: dict):
-            return len(given["text"])
-
-        made = refpass.task(frame)()
-        lists = [
-            refpass.task(task_id=f"list{n}")(lambda value=value: value)() for n, value in enumerate([[1, 2], ["a"], []])
-        ]
-        pointers(made, made, *lists)
-        wants_the_dict(refpass.task(task_id="large")(lambda: {"text": "x" * 5000})())
-    run = airflow.run(dag)
-    assert run.xcom("pointers") == [3, 3, 2, ["a"], []]
-    assert run.xcom("wants_the_dict") == 5000

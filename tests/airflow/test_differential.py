@@ -1,109 +1,122 @@
-"""One DAG with plain Airflow, with the decorators and with `enable`. Every reader must see the same or the exact value,
-or refpass must fail and name the fix.
+"""One DAG with plain Airflow, with the decorators and with `enable`. No reader has a decorator, and none is excused.
+
+Under `enable` every reader sees what it saw in plain Airflow. With the decorators it sees the exact value.
 """
 
 import datetime as dt
-import re
 from dataclasses import dataclass
 
+import jinja2
 import numpy as np
 import pandas as pd
 import pytest
 
 import refpass
 from tests.rig import airflow
-from tests.rig.airflow import BaseOperator, PythonOperator, task
+from tests.rig.airflow import BaseOperator, task
 from tests.rig.same import picture
 
 pytestmark = pytest.mark.usefixtures("base")
-
 DAY = dt.date(2026, 3, 1)
 VALUES = {
     "a count": np.int64(11),
-    "a date": DAY,
     "no rows": [],
+    "a few ids": [1, 2, 3],
     "ids around 2 KB": list(range(440)),
     "long text": "x" * 50_000,
     "a dict with dates": {f"key {n}": DAY for n in range(100)},
-    "integer keys": {n: n for n in range(5)},
+    "a few integer keys": {n: n for n in range(5)},
+    "many integer keys": {n: n for n in range(5000)},
     "tuples": [(n, "a") for n in range(400)],
     "a few records": [{"n": 1, "day": DAY}],
     "many records": [{"n": n} for n in range(5000)],
     "a frame": pd.DataFrame({"n": [1, 2]}),
 }
-PULL = "ti.xcom_pull(task_ids='{}')"
 TEMPLATES = {
-    "printed": "{{{{ PULL }}}}",
-    "measured": "{{% set it = PULL %}}{{{{ it | string | length }}}}",
-    "tested": "{{% if PULL is iterable and PULL is mapping %}}a dict{{% endif %}}",
+    "printed": "{{ it }}",
+    "joined": "{{ 'it: ' ~ it }}",
+    "measured": "{{ it | length if it is iterable else it + 1 }}",
+    "tested": "{{ [it is mapping, it is string, it is sequence, it is none] }}",
+    "looped": "{% if it is iterable %}{% for each in it %}{{ each }}{% endfor %}{% endif %}",
+    "given to a macro": "{{ kind(it) }}",
+    "given to a filter": "{{ [it] | first | kind }}",
 }
-PLAIN_READERS = {"plain_task", "mapping", *TEMPLATES}
+
+
+def kind(value):
+    return type(value).__name__
 
 
 class Keep(BaseOperator):
-    template_fields = ("given",)
+    template_fields = ("given", "texts")
 
-    def __init__(self, given, keep, **options):
+    def __init__(self, given, texts, keep, **options):
         super().__init__(**options)
-        self.given, self.keep = given, keep
+        self.given, self.texts, self.keep = given, texts, keep
 
     def execute(self, context):
-        self.keep(self.given)
+        self.keep(field=self.given, **self.texts)
 
 
-def build(value, mode, seen):
-    """Each reader has a producer of its own, so that one error hides nothing else."""
-    converted = mode == "decorators"
-    make, inputs = (refpass.task, refpass.inputs) if converted else (task, lambda target: target)
-
-    def producer(reader):
-        return make(task_id=f"for_{reader}")(lambda: value)()
-
-    def keep(reader):
-        return lambda given: seen.__setitem__(reader, given)
-
-    def pull(reader):
-        return lambda ti: keep(reader)(ti.xcom_pull(task_ids=f"for_{reader}"))
-
-    with airflow.dag() as dag:
-        make(task_id="argument")(keep("argument"))(producer("argument"))
-        task(task_id="plain_task")(keep("plain_task"))(producer("plain_task"))
-        inputs(Keep)(task_id="field", given=producer("field"), keep=keep("field"))
-        producer("pull") >> PythonOperator(task_id="pull", python_callable=inputs(pull("pull")))
-        callback = inputs(lambda context: pull("callback")(context["ti"]))
-        make(task_id="for_callback", on_success_callback=callback)(lambda: value)()
-        for name, text in TEMPLATES.items():
-            template = text.replace("PULL", PULL).format(*[f"for_{name}"] * 2)
-            producer(name) >> inputs(Keep)(task_id=name, given=template, keep=keep(name))
-        if type(value) is list:
-            make(task_id="mapping")(keep("mapping"))(producer("mapping").map(repr) if len(value) < 500 else [])
-        if mode == "enable":
-            refpass.enable()
-    return dag
+def pulled_by_templates(dag_id):
+    pull = f"{{% set it = ti.xcom_pull(task_ids='make', dag_id='{dag_id}') %}}"
+    return {name: pull + text for name, text in TEMPLATES.items()}
 
 
 def observe(value, mode):
     seen = {}
-    run = airflow.run(build(value, mode, seen))
-    return {name: list(given) if name == "mapping" else given for name, given in seen.items()}, run.errors
+    jinja = {"user_defined_macros": {"kind": kind}, "user_defined_filters": {"kind": kind}}
+
+    def read(argument, mapped, ti):
+        ids = {"dag_id": ti.dag_id, "run_id": ti.run_id, "task_id": "make", "key": "return_value"}
+        seen.update(argument=argument, pull=ti.xcom_pull(task_ids="make"), get_one=airflow.XCom.get_one(**ids))
+        seen.update({"map": [mapped[n] for n in range(min(3, len(mapped)))]} if mapped is not None else {})
+
+    def callback(context):
+        seen["callback"] = context["ti"].xcom_pull(task_ids="make")
+
+    with airflow.dag(**jinja) as dag:
+        decorator = refpass.task if mode == "decorators" else task
+        made = decorator(task_id="make", on_success_callback=callback)(lambda: value)()
+        task(read)(made, made.map(repr) if type(value) is list else None)
+        Keep(task_id="operator", given=made, texts=pulled_by_templates(dag.dag_id), keep=seen.update)
+        if mode == "enable":
+            refpass.enable()
+
+    def read_from_afar(texts, ti):
+        seen["other DAG: pull"] = ti.xcom_pull(task_ids="make", dag_id=dag.dag_id)  # both runs have one id
+        seen.update({f"other DAG: {name}": text for name, text in texts.items()})
+
+    with airflow.dag(**jinja) as other:
+        task(read_from_afar)(pulled_by_templates(dag.dag_id))
+    run = airflow.run(dag).assert_green()
+    airflow.run(other).assert_green()
+    return seen, len(str(run.rows()["make", "return_value"]))
+
+
+def exactly(value, reader):
+    name = reader.removeprefix("other DAG: ")
+    if name in TEMPLATES:
+        environment = jinja2.Environment()
+        environment.filters["kind"] = kind
+        return environment.from_string(TEMPLATES[name]).render(it=value, kind=kind)
+    return list(map(repr, value[:3])) if name == "map" else value
 
 
 @pytest.mark.parametrize("name", VALUES)
-def test_every_reader_sees_what_it_saw_before(name):
+def test_every_reader_gets_the_data_and_the_database_stays_small(name):
     value = VALUES[name]
-    before, _ = observe(value, "plain")
-    for mode in ("decorators", "enable"):
-        after, errors = observe(value, mode)
-        for reader in before.keys() - after.keys():
-            assert re.match(r"ConfigError: .*refpass\.inputs", errors[f"for_{reader}"]), (mode, reader)
-            assert name == "a frame" or ("records" in name and (mode, reader) == ("decorators", "plain_task"))
-        for reader in before.keys() & after.keys():
-            is_plain = reader in PLAIN_READERS and (reader, mode) != ("plain_task", "enable")
-            prints_pointer = name == "a frame" or ("records" in name and mode == "decorators")
-            if reader == "printed" and prints_pointer:
-                assert "xxh3:" in after[reader]
-            else:
-                assert picture(after[reader]) == picture(before[reader] if is_plain else value), (mode, reader)
+    (plain, _), (enabled, size), (decorated, decorated_size) = (
+        observe(value, mode) for mode in ("plain", "enable", "decorators")
+    )
+    assert len(plain) >= 2 * len(TEMPLATES) + 6
+    assert {reader: picture(each) for reader, each in enabled.items()} == {
+        reader: picture(each) for reader, each in plain.items()
+    }
+    assert {reader: picture(each) for reader, each in decorated.items()} == {
+        reader: picture(exactly(value, reader)) for reader in plain
+    }
+    assert max(size, decorated_size) < 2300
 
 
 @dataclass

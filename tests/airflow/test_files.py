@@ -70,14 +70,14 @@ def test_files_are_mapped_over_gathered_and_cleaned_up(folder, base, cli):
     assert list((base / dag.dag_id).iterdir()) == []
 
 
-def test_a_failure_removes_the_copy_and_a_plain_reader_fails_the_producer(folder):
+def test_the_copy_of_a_failed_task_and_of_a_plain_reader_is_removed(folder):
     with airflow.dag() as dag:
         refpass.task(task_id="fails")(lambda copy: 1 / 0)(refpass.task(task_id="served")(lambda: folder)())
-        task(task_id="plain")(lambda name: name)(refpass.task(task_id="refused")(lambda: folder)())
+        task(task_id="plain")(names_in)(refpass.task(task_id="other")(lambda: folder)())
         made = refpass.task(task_id="pointed")(lambda: folder / "a.csv")()
         task(task_id="pointer")(lambda path: Path(path).read_text())(made["path"])
     run = airflow.run(dag)
-    assert run.error("fails").startswith("ZeroDivisionError") and "Add @refpass.inputs" in run.error("refused")
+    assert run.error("fails").startswith("ZeroDivisionError") and run.xcom("plain") == ["a.csv", "b.csv"]
     assert run.xcom("pointer") == "a"
 
 

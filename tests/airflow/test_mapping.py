@@ -6,6 +6,8 @@ import pandas as pd
 import pytest
 
 import refpass
+from refpass.handoff import results
+from refpass.storage.local import LocalStore
 from tests.rig import airflow
 from tests.rig.airflow import AirflowSkipException, task, task_group
 from tests.rig.same import assert_same
@@ -17,13 +19,13 @@ def frame(rows=5):
     return pd.DataFrame({"id": range(rows), "{{ x }}": "a"})
 
 
-def collector(seen, name="take"):
+def collector(seen, name="take", decorator=refpass.task):
     """Keeps each instance's argument under its map index."""
 
     def take(item, ti=None):
         seen[ti.map_index] = item
 
-    return refpass.task(task_id=name)(take)
+    return decorator(task_id=name)(take)
 
 
 @pytest.mark.parametrize("streamed", [False, True])
@@ -72,12 +74,40 @@ def test_a_mapped_list_stays_a_list_with_its_large_elements_stored():
     assert_same([[found[n] for n in range(5)] for found in (seen, grouped)], [items, items])
 
 
-def test_expand_kwargs_renders_nothing_in_the_data():
+@pytest.mark.parametrize("decorator", [task, refpass.task], ids=["plain", "decorated"])
+def test_expand_kwargs_renders_nothing_in_the_data(decorator):
+    seen, items = {}, [frame(), "{{ x }}", "a line\n"]
+    with airflow.dag() as dag:
+        collector(seen, decorator=decorator).expand_kwargs(
+            refpass.task(task_id="make")(lambda: [{"item": each} for each in items])()
+        )
+    airflow.run(dag).assert_green()
+    assert_same([seen[n] for n in range(3)], items)
+
+
+@pytest.mark.parametrize("is_enabled", [False, True])
+@pytest.mark.parametrize("size", [2000, 30_000])
+def test_each_plain_instance_fetches_little_more_than_its_item(size, is_enabled, monkeypatch):
+    fetched, read, items = [], LocalStore.read, [letter * size for letter in "abc"]
+    monkeypatch.setattr(results, "_LIST_PIECE_BYTES", 1000)  # so that three instances show it
+    monkeypatch.setattr(LocalStore, "read", lambda *given: fetched.append(len(data := read(*given))) or data)
     seen = {}
     with airflow.dag() as dag:
-        collector(seen).expand_kwargs(refpass.task(task_id="make")(lambda: [{"item": frame()}, {"item": "{{ x }}"}])())
-    airflow.run(dag).assert_green()
-    assert_same([seen[0], seen[1]], [frame(), "{{ x }}"])
+        made = (task if is_enabled else refpass.task)(task_id="make")(lambda: items)()
+        collector(seen, decorator=task).expand(item=made)
+        if is_enabled:
+            refpass.enable()
+    run = airflow.run(dag).assert_green()
+    assert [seen[n] for n in range(3)] == items
+    assert sum(fetched) < 4 * size and len(str(run.rows()["make", "return_value"])) < 2000
+
+
+def test_a_large_dict_is_mapped_over_by_its_items():
+    seen, items = {}, {key: key * 1500 for key in "ab"}
+    with airflow.dag() as dag:
+        collector(seen, decorator=task).expand(item=refpass.task(task_id="make")(lambda: items)())
+    assert refpass.is_ref(airflow.run(dag).assert_green().xcom("make"))
+    assert dict(seen.values()) == items
 
 
 def test_map_and_zip_see_the_records():

@@ -219,7 +219,7 @@ def test_tasks_after_cleanup_run_and_get_their_data(base):
         read_later, _ = (refpass.task(task_id=name)(today)() for name in ("read_later", "scratch"))
         refpass.cleanup() >> refpass.task(task_id="notify")(lambda frame: len(frame))(read_later)
     done = run(dag, 1).assert_green()
-    assert (done.xcom("notify"), list(map(str, results(base)))) == (1, [done.xcom("read_later")["path"]])
+    assert (done.xcom("notify"), len(results(base))) == (1, 2)  # it could have pulled the other too
 
 
 @on_airflow_3

@@ -1,7 +1,6 @@
-"""Wherever Airflow itself looks into a result, it finds data, or the producer fails."""
+"""Wherever Airflow itself looks into a result, it finds data."""
 
 import sys
-from collections import Counter
 from collections.abc import Iterator
 
 import pandas as pd
@@ -44,7 +43,7 @@ def test_a_mapped_argument_may_have_the_name_of_a_context_key():
     assert airflow.run(dag).assert_green().xcom("count[0]") == 1000
 
 
-def test_map_gets_data_or_asks_for_the_reference_or_fails_the_producer():
+def test_map_gets_data_or_asks_for_the_reference():
     def rows_of(ref: refpass.Ref):
         return ref["row_count"]
 
@@ -55,8 +54,7 @@ def test_map_gets_data_or_asks_for_the_reference_or_fails_the_producer():
         echo.override(task_id="of_refs").expand(n=producer("asked", FRAME, chunk_rows=3).map(rows_of))
         echo.override(task_id="of_chunks").expand(n=producer("chunks", FRAME, chunk_rows=3).map(lambda rows: len(rows)))
     done = airflow.run(dag)
-    assert (done.xcom("of_mapped[0]"), done.xcom("of_refs[0]")) == (500, 3)
-    assert "`.map()` would get a reference" in done.error("chunks")
+    assert [done.xcom(name) for name in ("of_mapped[0]", "of_refs[0]", "of_chunks[0]")] == [500, 3, 3]
 
 
 def test_the_map_limit_is_only_for_what_is_mapped():
@@ -112,16 +110,16 @@ def test_an_operators_execute_is_refused():
             def execute(self, context): ...
 
 
-def test_a_classic_subprocess_operator_needs_inputs_on_its_class():
+def test_a_classic_subprocess_operator_gets_data():
     external = airflow.ExternalPythonOperator
     options = {"python": sys.executable, "expect_airflow": False}
     with airflow.dag() as dag:
         large = {"ids": producer("served", ARGUMENTS[1]["ids"])}
         refpass.inputs(external)(task_id="right", python_callable=describe, op_kwargs=large, **options)
-        large = {"ids": producer("refused", ARGUMENTS)}
-        external(task_id="wrong", python_callable=refpass.inputs(describe), op_kwargs=large, **options)
+        large = {"ids": producer("records", ARGUMENTS)}
+        external(task_id="plain", python_callable=describe, op_kwargs=large, **options)
     done = airflow.run(dag)
-    assert done.xcom("right") == "None 1000" and "refpass.inputs(ExternalPythonOperator)" in done.error("refused")
+    assert (done.xcom("right"), done.xcom("plain")) == ("None 1000", "None 2")
 
 
 def test_multiple_outputs_that_is_asked_for_pushes_every_key():
@@ -131,18 +129,6 @@ def test_multiple_outputs_that_is_asked_for_pushes_every_key():
     with airflow.dag() as dag:
         refpass.task(multiple_outputs=True)(tables)()
     assert airflow.run(dag).assert_green().xcom("tables", "table100") == "x" * 30
-
-
-def test_a_dict_annotation_that_could_mean_the_data_is_no_way_to_the_reference():
-    def counts(value: dict): ...
-
-    def either(value: list | dict): ...
-
-    with airflow.dag() as dag:
-        task(counts)(producer("counter", Counter("aab"), format="json"))
-        task(either)(producer("records", ARGUMENTS))
-    done = airflow.run(dag)
-    assert all("would get a reference" in done.error(name) for name in ("counter", "records"))
 
 
 def test_a_none_among_tables_fails_unless_it_is_optional():

@@ -10,6 +10,7 @@ import pytest
 import refpass
 from refpass.handoff import results
 from refpass.handoff.contracts import Contract
+from refpass.handoff.options import Output, Write
 from refpass.storage.local import LocalStore
 from refpass.transfer.destination import Destination
 
@@ -20,8 +21,7 @@ GOOD, BAD = pd.DataFrame({"cents": [1, 2]}), pd.DataFrame({"cents": [1, -2]})
 def publish(tmp_path):
     def run(value, **rules):
         destination = Destination(LocalStore(), f"{tmp_path}/result")
-        rules = results.Rules("task 't'", contract=Contract(**rules))
-        return results.write(results.plan(value, rules), rules, destination)
+        return results.send(value, Write("task 't'", Output(contract=Contract(**rules))), lambda: destination)
 
     return run
 

@@ -1,6 +1,7 @@
 import datetime as dt
 import logging
 from decimal import Decimal
+from functools import partial
 
 import pandas as pd
 import pyarrow as pa
@@ -9,6 +10,7 @@ import pytest
 import refpass
 from refpass.handoff import results
 from refpass.handoff.drift import Baseline, DriftCheck
+from refpass.handoff.options import Write
 from refpass.storage.local import LocalStore
 from refpass.transfer.destination import Destination
 
@@ -21,9 +23,9 @@ def days(tmp_path):
         baselines = []
         for number, value in enumerate(values):
             drift = DriftCheck(on_schema_change, max_row_drop, baselines[:7], allows_empty=allows_empty, remedy="")
-            rules = results.Rules("task 't'", drift=drift)
-            if (planned := results.plan(value, rules)).needs_storage:
-                results.write(planned, rules, Destination(LocalStore(), f"{tmp_path}/{number}"))
+            results.send(
+                value, Write("task 't'", drift=drift), partial(Destination, LocalStore(), f"{tmp_path}/{number}")
+            )
             baselines.insert(0, Baseline(f"day {number}", drift.profile))
         return baselines[0].profile
 

@@ -9,8 +9,8 @@ import refpass
 from refpass.handoff import annotations, results
 from refpass.handoff.arguments import Receiver
 from refpass.handoff.incoming import FanIn
+from refpass.handoff.options import Output, Write
 from refpass.handoff.resolver import Resolver
-from refpass.handoff.results import Needs, Rules
 from refpass.storage import opening
 from refpass.storage.local import LocalStore
 from refpass.storage.policy import ReadPolicy
@@ -27,9 +27,7 @@ def send(tmp_path):
     destination = Destination(LocalStore(), f"{tmp_path}/result")
 
     def run(value, chunk_rows=None, **needs):
-        rules = Rules("task 't'", needs=Needs(**needs), chunk_rows=chunk_rows)
-        planned = results.plan(value, rules)
-        return results.write(planned, rules, destination) if planned.needs_storage else planned.outline
+        return results.send(value, Write("task 't'", Output(chunk_rows=chunk_rows), **needs), lambda: destination)
 
     return run
 
@@ -42,15 +40,17 @@ def receive(value, hint=object, policy=ReadPolicy()):  # noqa: B008
     ("value", "needs", "sent"),
     [
         (5, {}, 5),
-        (5, {"reference": True}, REF),
+        (5, {"needs_path": True}, REF),
         (["a", "b"], {}, ["a", "b"]),
         ("x" * 3000, {}, REF),
         ([{"n": 1}], {}, REF),
         ([], {}, REF),
-        ([], {"empty_inline": True}, []),
+        ([], {"promises_scalars": True}, []),
         ({"train": FRAME, "seed": 1}, {}, {"train": REF, "seed": 1}),
         ((FRAME, [FRAME]), {}, (REF, [REF])),
-        ([{"n": 1}, {"text": "x" * 3000}], {"mapped_over": True}, [{"n": 1}, REF]),
+        ([{"n": 1}, {"text": "x" * 3000}], {"map_limit": 9}, [{"n": 1}, REF]),
+        (["x" * 1000] * 3, {"map_limit": 9}, REF),
+        (["x" * 1500, "x" * 1500, FRAME], {"map_limit": 9}, REF),
     ],
     ids=lambda each: str(each)[:20],
 )
@@ -62,13 +62,13 @@ def test_what_goes_through_xcom_gives_the_value_back(value, needs, sent, send):
 
 def test_chunks_say_how_to_stay_within_the_map_limit(send):
     with pytest.raises(refpass.ConfigError, match="Set chunk_rows=2 or more"):
-        send(FRAME, chunk_rows=1, mapped_over=True, map_limit=2)
-    assert [ref["row_count"] for ref in send(FRAME, chunk_rows=2, mapped_over=True, map_limit=2)] == [2, 1]
+        send(FRAME, chunk_rows=1, map_limit=2)
+    assert [ref["row_count"] for ref in send(FRAME, chunk_rows=2, map_limit=2)] == [2, 1]
 
 
 def test_none_is_refused_at_both_ends_where_data_is_promised(send):
     with pytest.raises(refpass.EmptyData, match="returned None"):
-        send(None, data=True)
+        send(None, promises_data=True)
     with pytest.raises(refpass.EmptyData, match="argument 'a': it is None"):
         receive(None, pd.DataFrame)
     assert receive(send(None), pd.DataFrame | None) is None

@@ -11,7 +11,9 @@ def test_it_finds_each_mistake_at_its_line(cli):
     report = cli("check", MISTAKES, "--json", code=1)
     assert [(each["line"], each["level"]) for each in report["findings"]] == marked, report
     assert {each["file"] for each in report["findings"]} == {str(MISTAKES)}
-    assert f"{MISTAKES}:{marked[0][0]}: error: this xcom_pull may get a reference" in cli("check", MISTAKES, code=1)
+    assert f"{MISTAKES}:{marked[0][0]}: warning: the result of task 'frame' cannot become" in cli(
+        "check", MISTAKES, code=1
+    )
 
 
 def test_it_is_silent_on_the_examples(cli):

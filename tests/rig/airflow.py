@@ -35,6 +35,8 @@ _HOMES = {
     "BaseOperator": ("airflow.models", "airflow.sdk"),
     "BaseOperatorLink": ("airflow.models.baseoperatorlink", "airflow.sdk"),
     "DateTimeTrigger": ("airflow.triggers.temporal", "airflow.providers.standard.triggers.temporal"),
+    "XCom": ("airflow.models.xcom", "airflow.sdk.execution_time.xcom"),
+    "LazyXComSequence": (None, "airflow.sdk.execution_time.lazy_sequence"),
     "Metadata": ("airflow.datasets.metadata", "airflow.sdk"),
     "PokeReturnValue": ("airflow.sensors.base", "airflow.sdk"),
     "BashOperator": ("airflow.operators.bash", "airflow.providers.standard.operators.bash"),
@@ -57,6 +59,8 @@ def __getattr__(name):
     """Airflow's names under one spelling for all versions."""
     if name == "Asset":
         return import_module("airflow.sdk").Asset if VERSION >= (3, 0) else import_module("airflow.datasets").Dataset
+    if name == "LazyXComSequence" and VERSION < (3, 0):
+        return import_module("airflow.models.xcom").LazyXComSelectSequence
     if name not in _HOMES:
         raise AttributeError(name)
     return getattr(import_module(_HOMES[name][VERSION >= (3, 0)]), name)
@@ -114,7 +118,13 @@ class Run:
         return self.errors[task_id]
 
     def xcoms(self, with_inputs=False):
-        """The values as the database holds them, by task and key."""
+        """The values in the database by task and key, each stored one as its plain reference."""
+        from refpass.handoff import xcom
+
+        return {name: xcom.bare(row) for name, row in self.rows(with_inputs).items()}
+
+    def rows(self, with_inputs=False):
+        """The JSON that the database holds, by task and key."""
         from refpass.airflow import metadata_db
 
         with metadata_db.connect(f"sqlite:///{self.home}/airflow.db") as db:

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 from refpass.airflow import compat
 from refpass.airflow.compat import assets, tasks
 from refpass.airflow.dag import operators, wrappers
-from refpass.airflow.dag.spec import Function, Output
+from refpass.airflow.dag.spec import Function
 from refpass.errors import ConfigError, brief
 from refpass.handoff.contracts import Contract
+from refpass.handoff.options import Output
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -90,9 +91,9 @@ def inputs(target: _Target, /) -> _Target: ...
 @overload
 def inputs() -> Callable[[_Target], _Target]: ...
 def inputs(target: Any = None, /) -> Any:
-    """Replace each reference in the task's arguments by its data, in the type that the annotation names.
+    """Give the task its arguments in the form that their annotations name, and fetch only what those ask for.
 
-    While the function runs, `xcom_pull` gives data too.
+    It also reads a plain reference, such as `save` and `put` make, in an argument or an `xcom_pull`.
 
     Args:
         target: A function, a task, a callback or a condition. For an operator class, the result is a subclass.

@@ -1,4 +1,4 @@
-"""`refpass.enable()`: `inputs` and `output` for a whole DAG. This runs each time the DAG file is parsed."""
+"""`refpass.enable()`: keep a whole DAG's large results out of the database. This runs each time the file is parsed."""
 
 import inspect
 import logging
@@ -8,23 +8,20 @@ from typing import Any
 
 from refpass.airflow import compat
 from refpass.airflow.compat import Dag, Operator, tasks
-from refpass.airflow.dag import operators, wrappers
-from refpass.airflow.dag.spec import ATTRIBUTE, SKIPPED_ATTRIBUTE, Function, Output, specs_of, specs_of_function
+from refpass.airflow.dag import graph, operators, wrappers
+from refpass.airflow.dag.spec import ENABLED_ATTRIBUTE, output_of
 from refpass.errors import ConfigError, brief
-
-_OUTPUT = Output(by_enable=True)
-_INPUTS = {"inputs": True, "inputs_by_enable": True}
+from refpass.handoff.options import Output
 
 
 def enable(dag: Any = None, *, skip: Iterable[str] = ()) -> None:
-    """Pass data by reference in a whole DAG. Call it last: it serves the tasks that are defined so far.
+    """Store the large results of a whole DAG. Call it last: it serves the tasks that are defined so far.
 
-    Python tasks get `inputs` and `output`, and other operators and callbacks get `inputs`. Tasks that have refpass'
-    decorators keep their options. A task gets the type that Airflow gave it, whatever its annotations say.
+    It changes where a value is kept, and nothing else. Tasks that have refpass' decorators keep their options.
 
     Args:
         dag: The default is the DAG that is being defined. In a cluster's `dag_policy`, pass its argument.
-        skip: The ids of tasks to leave as they are.
+        skip: The ids of tasks whose results stay in the database.
 
     Example:
         with DAG("orders"):
@@ -36,15 +33,14 @@ def enable(dag: Any = None, *, skip: Iterable[str] = ()) -> None:
         raise ConfigError("refpass.enable() needs a DAG. Call it last inside the DAG's definition, or pass the DAG.")
     skipped = {skip} if isinstance(skip, str) else set(skip)
     _check_ids(dag, skipped)
-    skipped |= vars(dag).get(SKIPPED_ATTRIBUTE, set())
-    vars(dag)[SKIPPED_ATTRIBUTE] = skipped
-    _serve_callbacks(dag)
-    dag.user_defined_macros = _served_macros(dag.user_defined_macros)
-    dag.user_defined_filters = _served_macros(dag.user_defined_filters)
+
+    before = vars(dag).get(ENABLED_ATTRIBUTE, {})
+    served = {task_id: before.get(task_id, True) and task_id not in skipped for task_id in dag.task_dict}
+    vars(dag)[ENABLED_ATTRIBUTE] = served
+    with_history = {each.source for each in graph.previous_in(dag) if each.is_of_a_task_in(dag.dag_id)}
     for task in dag.tasks:
-        if task.task_id not in skipped:
-            _serve_callbacks(task)
-            _serve(task)
+        if served[task.task_id]:
+            _add_output_if_needed(task, has_history=task.task_id in with_history)
 
 
 def _check_ids(dag: Dag, skipped: set[str]) -> None:
@@ -60,56 +56,19 @@ def _check_ids(dag: Dag, skipped: set[str]) -> None:
         raise ConfigError("refpass.enable() found no task. Call it last, after the tasks are defined.")
 
 
-def _serve(task: Operator) -> None:
+def _add_output_if_needed(task: Operator, *, has_history: bool) -> None:
+    """A result is stored when Airflow pushes it. That is too late for a stream, and for one that `previous` reads."""
     cls, function = tasks.operator_class(task), tasks.callable_of(task)
-    if tasks.runs_on_another_machine(cls):
+    is_generator = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+    is_stream = is_generator and tasks.is_python_operator(cls) and not tasks.runs_in_subprocess(cls)
+    if not (is_stream or has_history) or output_of(task):
         return
-    specs = specs_of(task)
-    asked: dict[str, Any] = {} if any(spec.inputs for spec in specs) else dict(_INPUTS)
-    if function is not None and not any(spec.output for spec in specs):
-        if tasks.has_users_execute(cls):
-            cls = _with_output(cls)
-        else:
-            asked |= {"output": _OUTPUT, "all_keys": True}
-    if function is not None and tasks.runs_in_subprocess(cls):
-        cls = _around_subprocess(task, cls, function, asked)
-    elif function is not None and asked:
-        tasks.set_callable(task, wrappers.wrap(function, asked))
-    if not any(spec.inputs and not spec.function for base in cls.__mro__ if (spec := vars(base).get(ATTRIBUTE))):
-        cls = operators.with_inputs(cls, by_enable="inputs" in asked)
-    tasks.set_operator_class(task, cls)
+    if function is not None and is_stream:
+        tasks.set_callable(task, wrappers.wrap(function, {"output": Output(), "is_task": True, "all_keys": True}))
+    else:
+        tasks.set_operator_class(task, _with_output(cls))
 
 
 @cache
 def _with_output(cls: type) -> Any:
-    return operators.with_output(cls, _OUTPUT)
-
-
-def _around_subprocess(task: Operator, cls: type, function: Function, asked: dict[str, Any]) -> Any:
-    """Decorators on a classic operator's function cannot run in the subprocess, so their options move to the class."""
-    spec = operators.subprocess_spec(cls)
-    if on_function := wrappers.own_spec(function):
-        tasks.set_callable(task, on_function.function)  # type: ignore[arg-type]
-        spec = on_function
-        asked = {name: value for name, value in asked.items() if not getattr(spec, name.partition("_by_")[0])}
-    return operators.around_subprocess(cls, wrappers.merge(spec, function, asked)) if asked or on_function else cls
-
-
-def _serve_callbacks(owner: Any) -> None:
-    for name, given in tasks.callbacks(owner).items():
-        served = list(map(_served, given)) if isinstance(given, list | tuple) else _served(given)
-        tasks.set_callback(owner, name, served)
-
-
-def _served(callback: Any) -> Any:
-    if not callable(callback) or any(spec.inputs for spec in specs_of_function(callback)):
-        return callback
-    # A notifier's templates are plain readers, like any other, and may ask for the pointer.
-    if any("xcom_pull" in str(getattr(callback, name, "")) for name in tasks.nested_template_fields(callback)):
-        return callback
-    return wrappers.wrap(callback, _INPUTS)
-
-
-def _served_macros(macros: dict[str, Any] | None) -> dict[str, Any] | None:
-    """A macro that is given `ti` may pull."""
-    return macros and {name: _served(each) if inspect.isfunction(each) else each for name, each in macros.items()}
+    return operators.with_output(cls, Output())

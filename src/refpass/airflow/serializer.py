@@ -5,6 +5,7 @@ import json
 from functools import cached_property
 from typing import Any
 
+from refpass.airflow import stored
 from refpass.airflow.compat import xcoms
 from refpass.errors import LossyValue
 from refpass.handoff import xcom
@@ -33,11 +34,15 @@ class Trial:
     def received(self) -> Any:
         """What a consumer would get, or REFUSED."""
         try:
-            return REFUSED if self.row_bytes is None else xcoms.from_row_bytes(self.row_bytes)
+            with stored.references_kept():  # a reference among its contents is not for reading
+                return REFUSED if self.row_bytes is None else xcoms.from_row_bytes(self.row_bytes)
         except MemoryError:
             raise
         except Exception:  # such as a class that is not in allowed_deserialization_classes
             return REFUSED
+
+    def is_small_and_unchanged(self) -> bool:
+        return len(self.row_bytes or b"") <= xcom.INLINE_BYTES and self.is_unchanged(with_zone_class=True)
 
     def is_unchanged(self, *, with_zone_class: bool = False) -> bool:
         """Airflow gives every time zone back as pendulum's, which matters only where a more exact way is open."""
@@ -49,12 +54,6 @@ class Trial:
         if is_json and not all(map(xcom.survives_databases, walk.levels(json.loads(self.row_bytes), strict=False))):
             return False
         return bool(_picture(self.value, with_zone_class) == _picture(self.received, with_zone_class))
-
-
-class AirflowSerializer:
-    def keeps(self, value: Any) -> bool:
-        trial = Trial(value)
-        return len(trial.row_bytes or b"") <= xcom.INLINE_BYTES and trial.is_unchanged(with_zone_class=True)
 
 
 def _picture(value: Any, with_zone_class: bool) -> Any:

@@ -20,7 +20,7 @@ from refpass.client.lookup import Lookup, NotRecorded, Record
 from refpass.client.rest import RestSource
 from refpass.client.source import Instance, Source
 from refpass.errors import ConfigError, MissingData, brief
-from refpass.handoff import annotations, placeholders, printed
+from refpass.handoff import annotations, incoming, outline, xcom
 from refpass.handoff.annotations import AS_STORED, ArgumentSpec
 from refpass.handoff.arguments import Receiver
 from refpass.handoff.incoming import FanIn, fan_in
@@ -158,17 +158,10 @@ class Client:
         function = getattr(function, "function", function)
         specs = specs_of_function(function)
         local_names, function = (specs[0].local_names, specs[0].function) if specs else (None, function)
-        record, parameters = (
-            self._lookup.record_of(dag_id, task_id, run_id, map_index),
-            inspect.signature(function).parameters,
-        )
-        spare = next((p.name for p in parameters.values() if p.kind is p.VAR_KEYWORD), "")
+        record = self._lookup.record_of(dag_id, task_id, run_id, map_index)
         for name, node in record.arguments.items():
             if name not in arguments:
-                parameter = parameters.get(name.partition("[")[0]) or parameters.get(spare)
-                wanted = signatures.spec_of(function, parameter.name if parameter else "", local_names)
-                wanted = wanted.as_optional() if parameter and parameter.default is None else wanted
-                arguments[name] = self._replayed(record, name, node, wanted)
+                arguments[name] = self._replayed(record, name, node, signatures.wanted_for(function, name, local_names))
         result = _call(function, arguments)
         return _run(result) if inspect.iscoroutine(result) else result
 
@@ -181,7 +174,7 @@ class Client:
             ) from None
         wanted = wanted.as_rows() if node.get("joins") else wanted
         value = fan_in(value, wanted) if "runs" in node and isinstance(value, FanIn) else value
-        value = printed.with_lines_read(value, wanted)
+        value = incoming.with_lines_read(value, wanted)
         return self._receive(f"argument {name!r}", value, AS_STORED if node.get("keep_type") else wanted)
 
     def _receive(self, subject: str, value: Any, spec: ArgumentSpec, *, strict: bool = False) -> Any:
@@ -196,6 +189,7 @@ def _open(location: Location, options: Mapping[str, Any] | None, uses_connection
     if uses_connections and not location.is_local:
         from refpass.airflow import compat, connections
 
+        compat.allow_import_without_database()
         compat.allow_database_access()
         return connections.open_store(location)
     return opening.open_store(location._replace(conn_id=None), options)
@@ -205,8 +199,8 @@ def summarize(values: list[Any]) -> dict[str, Any]:
     """The rows, bytes and schema of some XCom values together. The schema is that of the first table."""
     rows = size = 0
     schema: list[list[str]] = []
-    for value in values:
-        refs = placeholders.refs(value)
+    for value in map(xcom.bare, values):
+        refs = outline.refs(value)
         small = value["row_count"] if is_ref(value) else tables.count_rows(value)
         rows += sum(ref["row_count"] for ref in refs) if refs else small
         size += sum(ref["size"] for ref in refs) if refs else len(json.dumps(value, default=str))

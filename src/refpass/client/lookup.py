@@ -8,16 +8,16 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, NoReturn
 
-from refpass.airflow.backend import envelopes
 from refpass.airflow.compat.runs import has_succeeded
 from refpass.airflow.compat.xcoms import INPUTS_KEY
 from refpass.client import serde
 from refpass.client.source import Instance, RunInfo, Source
 from refpass.errors import ConfigError, MissingData, brief
-from refpass.handoff import inputs_record
+from refpass.handoff import inputs_record, xcom
 from refpass.handoff.incoming import FanIn
 from refpass.handoff.inputs_record import Node
 from refpass.handoff.resolver import Resolver
+from refpass.reference import is_ref
 from refpass.storage import threads
 from refpass.values import walk
 
@@ -92,19 +92,23 @@ class Lookup:
         return found[0] if [each.map_index for each in instances] == [-1] else FanIn(found)
 
     def value(self, where: TaskRun, key: str, map_index: int, written_before: datetime | None = None) -> Any:
-        xcom = self.source.xcom(*where, key, map_index)
-        if xcom and written_before and xcom.written > written_before:
+        row = self.source.xcom(*where, key, map_index)
+        if row and written_before and row.written > written_before:
             raise MissingData(
                 f"{where} has run again since, so the result that was given is gone. Clear this task too."
             )
-        return xcom and self.opened(serde.decode(xcom.value))
+        return row and self.opened(serde.decode(row.value))
 
     def opened(self, value: Any) -> Any:
-        """What is behind the XCom backend's envelope."""
-        if not envelopes.is_envelope(value):
+        """A file that Airflow's serializer wrote is read here, since refpass cannot read it as data."""
+        if not (is_ref(value) and value.get("serde")):
             return value
-        ref = value[envelopes.KEY]
-        return serde.decode(json.loads(bytes(self._resolver.resolve(ref).whole()))) if ref.get("serde") else ref
+        return serde.decode(json.loads(bytes(self._resolver.resolve(value).whole())))
+
+    def members(self, value: Any) -> Any:
+        """A list or a dict that was mapped over may itself be stored."""
+        is_stored_whole = is_ref(value) and value.get("type") in ("list", "tuple", "dict")
+        return self._resolver.resolve(value).whole() if is_stored_whole else value
 
     def record_of(self, dag_id: str, task_id: str, run_id: str | None, map_index: int | None) -> "Record":
         where, instances = self.find(dag_id, task_id, run_id, started, "started")
@@ -121,8 +125,8 @@ class Lookup:
         return record
 
     def record(self, where: TaskRun, map_index: int) -> "Record | None":
-        xcom = self.source.xcom(*where, INPUTS_KEY, map_index)
-        return xcom and Record(self, where, map_index, inputs_record.unpack(xcom.value), xcom.written)
+        row = self.source.xcom(*where, INPUTS_KEY, map_index)
+        return row and Record(self, where, map_index, inputs_record.unpack(row.value), row.written)
 
 
 class Record(NamedTuple):
@@ -143,7 +147,7 @@ class Record(NamedTuple):
             items = [each for each in node.get("list") or node["tuple"] if each or not only_results]
             return (list if "list" in node else tuple)(self.value(each, only_results=only_results) for each in items)
         if "value" in node:
-            return FanIn(node["value"]) if node.get("all") else self.lookup.opened(node["value"])
+            return FanIn(node["value"]) if node.get("all") else self.lookup.opened(xcom.bare(node["value"]))
         if "runs" in node:
             found = [self._of_task(TaskRun(*origin[:3]), origin[3], is_fan_in=True) for origin in node["runs"]]
             is_one_run = len(found) == 1 and (not node["all"] or isinstance(found[0], FanIn))
@@ -170,7 +174,7 @@ class Record(NamedTuple):
         """The element is known by its digest, since its position depends on all that the task is mapped over."""
         for task_id, key in node.get("tasks") or [(node["task"], node["key"])]:
             whole = self._of_task(self.where._replace(task_id=task_id), key, is_fan_in=True)
-            for candidate in _parts(list(whole) if isinstance(whole, FanIn) else whole):
+            for candidate in _parts(list(whole) if isinstance(whole, FanIn) else self.lookup.members(whole)):
                 if node["digest"] and inputs_record.digest(candidate) == node["digest"]:
                     return candidate
         raise NotRecorded

@@ -9,11 +9,13 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from refpass.errors import LossyValue, brief
+from refpass.handoff import xcom
 from refpass.values import walk
 
 
 def decode(value: Any) -> Any:
-    return walk.replace(value, _is_object, _build)
+    """Each stored value is its plain reference."""
+    return walk.replace(xcom.bare(value), _is_object, _build)
 
 
 def _is_object(value: Any) -> bool:

@@ -101,10 +101,6 @@ class ArgumentSpec:
         hints = [option.hint for option in (self, *self.alternatives)]
         return self.read is not EVERYTHING or self.mentions_reference or any(map(_mentions_read, hints))
 
-    @property
-    def is_plain_dict(self) -> bool:
-        return all(option.origin is dict for option in (self, *self.alternatives))
-
     def is_met_by(self, value: object) -> bool:
         """Whether the value is an instance of the outermost class. Its elements are not looked at."""
         classes = [_class_to_test(option) for option in (self, *self.alternatives)]

@@ -12,7 +12,7 @@ from refpass.errors import ConfigError, EmptyData, LossyValue, NotATable, about
 from refpass.filters.read import EVERYTHING, Read
 from refpass.filters.scan import select_in_memory
 from refpass.filters.selection import Selection
-from refpass.handoff import contracts, convert, from_files, incoming
+from refpass.handoff import contracts, convert, from_files, incoming, outline
 from refpass.handoff.annotations import AS_STORED, ArgumentSpec, Shape
 from refpass.handoff.incoming import FanIn
 from refpass.handoff.resolver import Resolver
@@ -41,9 +41,20 @@ class _Rows(NamedTuple):
 class Receiver:
     """Resolves one argument. A value is one result, stored or in memory, or a container of several."""
 
-    def __init__(self, subject: str, resolver: Resolver, copies: Copies | None = None, *, strict: bool = False) -> None:
-        """Without `strict`, a value that cannot meet its annotation keeps its own type, with a warning."""
-        self._subject, self._resolver, self._strict = subject, resolver, strict
+    def __init__(
+        self,
+        subject: str,
+        resolver: Resolver,
+        copies: Copies | None = None,
+        *,
+        strict: bool = False,
+        store: Callable[[Any], Ref] | None = None,
+    ) -> None:
+        """Without `strict`, a value that cannot meet its annotation keeps its own type, with a warning.
+
+        `store` makes a file of a small value whose reference is asked for.
+        """
+        self._subject, self._resolver, self._strict, self._store = subject, resolver, strict, store
         self._copies = copies or Copies()
         self._refs_read: list[Ref] = []
 
@@ -75,7 +86,7 @@ class Receiver:
         if spec.is_reference:
             if spec.read.narrows:
                 raise ConfigError("Read cannot select from a reference. Annotate the data's type, or remove Read.")
-            return list(value) if isinstance(value, FanIn) else value
+            return list(map(self._as_reference, value)) if isinstance(value, FanIn) else self._as_reference(value)
         if is_ref(value) and "registered" in value and not (spec.shape is Shape.PATH and not value.get("nested")):
             return self._resolve_loaded(
                 self._load_registered(value, spec.read), spec.with_read(replace(spec.read, columns=None, filters=None))
@@ -83,6 +94,11 @@ class Receiver:
         if is_ref(value) and value.get("nested"):
             return self._resolve(self._open(value).whole(), spec)
         return self._resolve_loaded(value, spec)
+
+    def _as_reference(self, value: Any) -> Any:
+        if self._store is None or outline.refs(value):
+            return value
+        return self._store(self._resolve(value, AS_STORED))
 
     def _load_registered(self, ref: Ref, read: Read) -> Any:
         registry.named(ref["registered"])  # before anything is fetched
@@ -113,7 +129,8 @@ class Receiver:
         fact = f"a {tables.type_of(data)} cannot become a {getattr(spec.origin, '__name__', spec.origin)}"
         if self._strict:
             raise LossyValue(f"{fact}. Ask for another type, or for none to get the stored one.")
-        log.warning("%s: %s, so it stays as it is. Correct the annotation.", self._subject, fact)
+        remedy = "Correct the annotation" + (", or use refpass.Ref for the reference" if spec.origin is dict else "")
+        log.warning("%s: %s, so it stays as it is. %s.", self._subject, fact, remedy)
 
     def _as_stored(self, value: Any, spec: ArgumentSpec) -> Any:
         """The type that the producer returned, with any models that the annotation names built again."""

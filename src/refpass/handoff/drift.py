@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from refpass.errors import CheckFailed, ConfigError
-from refpass.handoff import placeholders
-from refpass.handoff.separating import Separate
+from refpass.handoff import outline
+from refpass.handoff.outline import Part
 from refpass.values import tables, walk
 
 BASELINE_RUNS = 7
@@ -153,19 +153,12 @@ def _text(types: list[str]) -> str:
 
 def _tables_in(value: Any, position: str) -> Iterator[tuple[str, Any]]:
     """The tables in a list share a position, since their number may change."""
-    value = value.value if isinstance(value, Separate) else value
-    is_container = placeholders.holds_tables(value) or (
-        type(value) is dict and any(map(placeholders.is_records, value.values()))
-    )
+    value = value.value if isinstance(value, Part) else value
+    is_container = outline.holds_tables(value) or (type(value) is dict and any(map(outline.is_records, value.values())))
     if is_container:
         for key, member in walk.items(value):
             step = "[*]" if type(value) is list else f"[{key!r}]"
-            if (
-                placeholders.is_records(member)
-                or type(member) is not list
-                or not member
-                or placeholders.holds_tables(member)
-            ):
+            if outline.is_records(member) or type(member) is not list or not member or outline.holds_tables(member):
                 yield from _tables_in(member, position + step)
     elif tables.has_rows(value):
         yield position, value

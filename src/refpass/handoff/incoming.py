@@ -3,9 +3,9 @@
 from itertools import chain
 from typing import Any
 
-from refpass.handoff import from_files, placeholders
-from refpass.handoff.annotations import ArgumentSpec
-from refpass.reference import is_ref
+from refpass.handoff import from_files, outline
+from refpass.handoff.annotations import ArgumentSpec, Shape
+from refpass.reference import from_line, is_ref
 from refpass.transfer.files import FILE
 from refpass.values import kinds, tables, walk
 
@@ -42,7 +42,7 @@ def is_data_file(value: Any) -> bool:
 
 
 def has_refs(value: Any) -> bool:
-    return any(FanIn in level.types or placeholders.has_refs(level) for level in walk.levels(value, strict=False))
+    return any(FanIn in level.types or outline.has_refs(level) for level in walk.levels(value, strict=False))
 
 
 def is_several(value: Any) -> bool:
@@ -57,3 +57,19 @@ def as_rows(result: Any) -> Any:
 def flattened(results: Any) -> list[Any]:
     """An instance's result may itself be a list of references, such as chunks."""
     return list(chain(*(r if type(r) is list and r and all(map(is_ref, r)) else [r] for r in results)))
+
+
+def with_lines_read(value: Any, wanted: ArgumentSpec) -> Any:
+    """A reference may come as a line of text, from a Bash task or a pod that ran `refpass put`.
+
+    That counts only for an argument that is annotated as data. The value may be from each instance of a mapped task.
+    """
+    if not wanted.is_data or any(option.origin is str for option in (wanted, *wanted.alternatives)):
+        return value
+    if not isinstance(value, list):
+        return from_line(value) or value
+    may_be_text = wanted.shape is Shape.LIST and not wanted.member().is_data
+    if may_be_text or not value or not from_line(value[0]):
+        return value
+    refs = list(map(from_line, value))
+    return type(value)(refs) if all(refs) else value

@@ -1,10 +1,11 @@
 """What gets a file of its own beside a result's tables: paths, buffers, queries and registered values."""
 
 import io
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from refpass.handoff import xcom
+from refpass.handoff.outline import Part
 from refpass.values import buffers, everyday, kinds, models, plain_rows, registry, tables, walk
 from refpass.values.tagged_json import codecs
 from refpass.values.type_names import type_name
@@ -17,28 +18,20 @@ _ARROW_SOURCES = {"pyarrow.RecordBatchReader", "pyarrow.Dataset", "pyarrow.Scann
 }
 
 
-class Separate:
-    """A path, a file object, a stream, or any other value. It is no dataclass, which would pass for a user's model."""
-
-    def __init__(self, value: Any, fields: Mapping[str, object] | None = None) -> None:
-        self.value = value
-        self.fields = fields or {}  # what its reference needs to give the original back
-
-
 def prepare(value: Any, *, exact: bool) -> Any:
-    """The value with a Separate for each such part. A value without any is given back as it is."""
+    """The value with a Part for each such part. A value without any is given back as it is."""
     value = plain_rows.convert(value)
     if not _may_have_parts(value):
         return value
     prepared = _Preparer(exact).visit(value, is_root=True)
-    is_stream = isinstance(prepared, Separate) and _is_arrow_source(type(value))
+    is_stream = isinstance(prepared, Part) and _is_arrow_source(type(value))
     return prepared.value if is_stream else prepared
 
 
 def prepare_root(value: Any, *, exact: bool) -> Any:
     """The same, but a container is not searched. That is quick, and an exact write refuses whatever it misses."""
-    value = value if isinstance(value, Separate) else plain_rows.convert(value)
-    return value if walk.is_container(type(value)) or isinstance(value, Separate) else prepare(value, exact=exact)
+    value = value if isinstance(value, Part) else plain_rows.convert(value)
+    return value if walk.is_container(type(value)) or isinstance(value, Part) else prepare(value, exact=exact)
 
 
 def _is_arrow_source(cls: type) -> bool:
@@ -51,7 +44,7 @@ def _registration(cls: Any) -> registry.Registration | None:
     return None if is_own else registry.find(cls)
 
 
-def is_part(cls: type) -> bool:
+def needs_file(cls: type) -> bool:
     return buffers.is_path_class(cls) or buffers.is_file_class(cls) or _is_arrow_source(cls) or bool(_registration(cls))
 
 
@@ -65,17 +58,17 @@ def _may_have_parts(value: Any) -> bool:
     has_opened = False
     for level in walk.levels(value, strict=False, opener=_opener):
         types = level.types - walk.JSON_TYPES
-        if any(map(is_part, types)) or (has_opened and any(map(kinds.table_name, types))):
+        if any(map(needs_file, types)) or (has_opened and any(map(kinds.table_name, types))):
             return True
         has_opened = has_opened or any(_opener(cls) and not walk.is_container(cls) for cls in types)
     return False
 
 
-def holds_separate(value: Any, *, or_arrays: bool) -> bool:
-    """Whether the value is or holds a table or a Separate."""
+def _holds_parts(value: Any, *, or_arrays: bool) -> bool:
+    """Whether the value is or holds a table or a Part."""
     for level in walk.levels(value, strict=False):
         names = [name for cls in level.types if (name := kinds.table_name(cls))]
-        if Separate in level.types or (names and (or_arrays or not all(map(tables.is_array_type, names)))):
+        if Part in level.types or (names and (or_arrays or not all(map(tables.is_array_type, names)))):
             return True
     return False
 
@@ -92,13 +85,13 @@ class _Preparer:
         if registration := _registration(cls):
             return self._dumped(item, registration, is_root=is_root)
         if buffers.is_path_class(cls):
-            return item if self._paths_are_names else Separate(item)
+            return item if self._paths_are_names else Part(item)
         if isinstance(item, io.BytesIO | io.StringIO):
-            return Separate(*buffers.split_buffer(item))
+            return Part(*buffers.split_buffer(item))
         if _is_arrow_source(cls):
-            return Separate(_arrow_tables(item))
+            return Part(_arrow_tables(item))
         if buffers.is_file_class(cls):
-            return Separate(item)
+            return Part(item)
         if walk.is_container(cls) and codecs.has_codec(item):
             return self._walker.rebuild(item, self.visit)
         return self._opened(item, is_root=is_root) if _opener(cls) else item
@@ -111,7 +104,7 @@ class _Preparer:
         outer, self._paths_are_names = self._paths_are_names, self._paths_are_names or models.is_pydantic(item)
         members = self._walker.visit(item, walk.items(plain), self.visit)
         self._paths_are_names = outer
-        if not holds_separate(members, or_arrays=is_root):
+        if not _holds_parts(members, or_arrays=is_root):
             return item
         if models.is_pydantic(item):  # its own validation builds the other fields again
             members = [str(member) if buffers.is_path(member) else member for member in members]
@@ -122,9 +115,9 @@ class _Preparer:
         outer, self._paths_are_names = self._paths_are_names, False
         (data,) = self._walker.visit(item, [(name, plain_rows.convert(data))], self.visit)
         self._paths_are_names = outer
-        needs_file = holds_separate(data, or_arrays=is_root) or xcom.surely_exceeds(data, _INLINE_DUMP_BYTES)
-        if needs_file or (is_root and isinstance(data, bytes)):
-            return Separate(data, {"registered": name, "class_name": class_name})
+        is_large = _holds_parts(data, or_arrays=is_root) or xcom.surely_exceeds(data, _INLINE_DUMP_BYTES)
+        if is_large or (is_root and isinstance(data, bytes)):
+            return Part(data, {"registered": name, "class_name": class_name})
         return item
 
 

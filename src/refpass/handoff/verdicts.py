@@ -3,7 +3,7 @@
 from typing import Any
 
 from refpass.errors import LossyValue
-from refpass.handoff import placeholders
+from refpass.handoff import outline
 from refpass.values import models, tables
 from refpass.values.type_names import is_missing, type_name
 
@@ -52,4 +52,4 @@ def _is_copy(verdict: Any, value: Any) -> bool:
         return False
     if tables.is_table(value):
         return tables.type_of(verdict) == tables.type_of(value)
-    return models.is_model(type(verdict)) or placeholders.is_records(verdict)
+    return models.is_model(type(verdict)) or outline.is_records(verdict)

@@ -4,8 +4,9 @@ import json
 import re
 from itertools import chain
 from math import copysign
-from typing import Any, Protocol
+from typing import Any
 
+from refpass import reference
 from refpass.values import kinds, tables, walk
 
 INLINE_BYTES = 2048
@@ -24,25 +25,19 @@ _RESERVED = frozenset(
     }
 )
 _UNSAFE_TEXT = re.compile(r"[\0\ud800-\udfff]")
-_JINJA = re.compile(r"\{[{%#]")
+# Beside its own syntax, Jinja changes line ends and drops the last one.
+_JINJA = re.compile(r"\{[{%#]|\r|\n\Z")
 _MAX_DEPTH = 20
 
 
-class Serializer(Protocol):
-    """What Airflow's serializer can do beyond plain JSON. That differs between its versions."""
-
-    def keeps(self, value: Any) -> bool:
-        """Whether every worker gets the value back unchanged, whatever the database."""
-
-
-class JsonOnly:
-    def keeps(self, value: Any) -> bool:
-        return False
+def bare(row: Any) -> Any:
+    """The JSON of an XCom row, with each reference as a plain dict."""
+    return walk.replace(row, lambda item: reference.of_row(item) is not None, reference.of_row)
 
 
 def travels(value: Any, *, rendered: bool = False, limit: int = INLINE_BYTES) -> bool:
     """`rendered` says that Airflow will render Jinja in it on the way."""
-    if surely_exceeds(value, limit) or not is_safe_json(value) or (rendered and has_jinja(value)):
+    if surely_exceeds(value, limit) or not is_safe_json(value) or (rendered and changes_when_rendered(value)):
         return False
     return len(json.dumps(value)) <= limit
 
@@ -66,7 +61,7 @@ def has_reserved_keys(value: Any) -> bool:
     return not all(_RESERVED.isdisjoint(chain.from_iterable(level.only(dict))) for level in walk.levels(value))
 
 
-def has_jinja(value: Any) -> bool:
+def changes_when_rendered(value: Any) -> bool:
     return any(any(map(_JINJA.search, level.only(str))) for level in walk.levels(value, strict=False))
 
 

@@ -10,8 +10,8 @@ _TIDY_BYTES = 10 * 1024
 # The most that a reference takes, with a long path.
 _REF_BYTES = 2560
 _ADVICE = {
-    TIDY_UP: "Return less, or add @refpass.output to it and @refpass.inputs to its consumers.",
-    RESTRUCTURE: "Add @refpass.output to it and @refpass.inputs to its consumers. "
+    TIDY_UP: "Return less, add @refpass.output to it, or call refpass.enable() in its DAG.",
+    RESTRUCTURE: "Add @refpass.output to it, or call refpass.enable() in its DAG. "
     "If it is not your code, set [core] xcom_backend to refpass.XComBackend.",
 }
 

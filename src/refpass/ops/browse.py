@@ -14,7 +14,7 @@ from refpass.airflow.compat.xcoms import INPUTS_KEY
 from refpass.airflow.metadata_db import Database, XComRow
 from refpass.client.lookup import Lookup, NotRecorded, Record, TaskRun, started, succeeded
 from refpass.errors import ConfigError, LossyValue, MissingData, RefpassError, StorageError
-from refpass.handoff import placeholders
+from refpass.handoff import outline
 from refpass.handoff.annotations import AS_STORED
 from refpass.handoff.arguments import Receiver
 from refpass.handoff.incoming import FanIn
@@ -115,7 +115,7 @@ def _stored_by(lookup: Lookup, where: TaskRun, map_index: int | None) -> dict[st
     for key, index in wanted:
         with suppress(LossyValue):  # Airflow 2 gave only a summary of it
             if xcom := lookup.source.xcom(*where, key, index):
-                found |= {ref["path"]: (ref, xcom.written) for ref in placeholders.refs(xcom.value)}
+                found |= {ref["path"]: (ref, xcom.written) for ref in outline.refs(xcom.value)}
     return found
 
 
@@ -173,7 +173,7 @@ def show(refs: list[Any], rows: int, resolver: Resolver, *, verify: bool, shown:
     pending = list(refs) if verify else []
     while pending:
         inspecting.verify(stored := resolver.resolve(pending.pop()))
-        pending += metadata_db.refs_in(stored.files[0].whole()) if stored.ref.get("nested") else []
+        pending += outline.refs(stored.whole()) if stored.ref.get("nested") else []
     return {"values": values, "more": len(refs) - len(values), "verified": verify}
 
 

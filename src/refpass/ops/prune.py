@@ -19,10 +19,12 @@ from refpass.airflow.history import retention
 from refpass.airflow.history.index import Index
 from refpass.airflow.history.retention import Needed
 from refpass.errors import ConfigError, MissingData, RefpassError, brief, spooling
+from refpass.handoff import outline
 from refpass.handoff.resolver import Resolver
 from refpass.storage import names, threads
 from refpass.storage.names import Name
 from refpass.storage.store import Store, log
+from refpass.values import registry
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _TOKENS = re.compile(rf"(?<=-){names.TOKEN}")
@@ -110,10 +112,10 @@ def _tokens(db: metadata_db.Database, resolver: Resolver, *, of_unfinished_runs:
             containers += metadata_db.refs_in(text) if "nested" in text else []
     while containers:  # a stored container may pass on references to other results
         if (ref := containers.pop()).get("nested"):
-            with suppress(MissingData):
-                text = metadata_db.as_text(resolver.resolve(ref).files[0].whole())
-                tokens.update(_TOKENS.findall(text))
-                containers += metadata_db.refs_in(text)
+            with suppress(MissingData), registry.without_loading():
+                contents = resolver.resolve(ref).whole()
+                tokens.update(_TOKENS.findall(repr(contents)))
+                containers += outline.refs(contents)
     return tokens
 
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from refpass import reference
 from refpass.errors import ConfigError
-from refpass.handoff import from_files, results, separating
+from refpass.handoff import from_files, results
+from refpass.handoff.outline import Part
 from refpass.handoff.resolver import Resolver
 from refpass.reference import Ref
 from refpass.storage import names
@@ -44,8 +45,9 @@ def get(text: str, output: str | None, resolver: Resolver) -> dict[str, Any]:
 def put(path: str, location: Location, suffix: str, opener: Opener) -> Ref:
     stem = location.uri if suffix else uris.join(location.uri, _stem())
     destination = Destination(opener(location), stem, suffix, os.environ.get("AIRFLOW_CTX_TASK_ID"))
+    options = WriteOptions(fields=reference.WRITTEN_BY_A_TASK if destination.task else {})
     with destination.undone_on_error():
-        return results.store_as_one(separating.Separate(Path(path).expanduser()), destination, WriteOptions())
+        return results.store_as_one(Part(Path(path).expanduser()), destination, options)
 
 
 def _stem() -> str:

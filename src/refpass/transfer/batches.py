@@ -144,9 +144,9 @@ def to_bytes(lists: Iterable[list[Any]]) -> Iterator[bytes]:
         yield b"".join(items)
 
 
-def from_list(items: list[Any], count: int, least_bytes: int) -> Iterator[Batch]:
+def from_list(items: list[Any], count: int, least_bytes: int, *, exact: bool) -> Iterator[Batch]:
     """A list as about `count` batches, or fewer if they would be small."""
-    lines = [to_lines([item], exact=True) for item in items]
+    lines = [to_lines([item], exact=exact) for item in items]
     room = max(least_bytes, sum(len(line.data) for line in lines) // count)
     ends = accumulate(len(line.data) for line in lines)
     for _, group in groupby(zip(ends, lines, strict=True), lambda pair: pair[0] // room):

@@ -9,7 +9,7 @@ from refpass.client import summarize
 from refpass.client.lookup import Lookup
 from refpass.client.source import RunInfo
 from refpass.errors import RefpassError
-from refpass.handoff import drift, placeholders
+from refpass.handoff import drift, outline
 from refpass.reference import Ref, is_stored
 from refpass.ui import items
 from refpass.ui.items import TaskInstance
@@ -41,7 +41,7 @@ def points(lookup: Lookup, instance: TaskInstance, key: str) -> list[Point]:
         if point.state == "success" and _is_sound(value := items.xcom_value(lookup, then, key)):
             summary, tables = summarize([value]), _tables(value)
             point.rows, point.size = summary["rows"], summary["bytes"]
-            point.has_data = type(value) is list or bool(placeholders.refs(value))
+            point.has_data = type(value) is list or bool(outline.refs(value))
             point.changes = [
                 change for name in tables if name in earlier for change in _changes(name, earlier[name], tables[name])
             ]

@@ -4,12 +4,11 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from refpass.airflow.backend import envelopes
 from refpass.airflow.compat.xcoms import INPUTS_KEY, RETURN_KEY
 from refpass.client import serde
 from refpass.client.lookup import Lookup, NotRecorded, Record, TaskRun
 from refpass.errors import LossyValue, RefpassError
-from refpass.handoff import inputs_record, placeholders
+from refpass.handoff import inputs_record, outline, xcom
 from refpass.handoff.incoming import FanIn
 from refpass.handoff.inputs_record import Node
 from refpass.reference import is_ref, is_stored
@@ -37,9 +36,8 @@ class Item(NamedTuple):
 
 def parts_of(value: Any, position: str = "") -> Iterator[tuple[str, Any]]:
     """Each reference in a value, and each largest part without one, with its position."""
-    value = value[envelopes.KEY] if envelopes.is_envelope(value) else value
     value = list(value) if isinstance(value, FanIn) else value
-    if is_ref(value) or not placeholders.holds_tables(value, or_refs=True):
+    if is_ref(value) or not outline.holds_tables(value, or_refs=True):
         yield position, value
     else:
         for key, member in walk.items(value):
@@ -48,10 +46,10 @@ def parts_of(value: Any, position: str = "") -> Iterator[tuple[str, Any]]:
 
 def xcom_value(lookup: Lookup, instance: TaskInstance, key: str) -> Any:
     """Where only Airflow could build the value, it is the JSON that Airflow wrote."""
-    xcom = lookup.source.xcom(*instance.where, key, instance.map_index)
+    row = lookup.source.xcom(*instance.where, key, instance.map_index)
     with suppress(LossyValue):
-        return xcom and serde.decode(xcom.value)
-    return xcom and xcom.value
+        return row and serde.decode(row.value)
+    return row and xcom.bare(row.value)
 
 
 def outputs(lookup: Lookup, instance: TaskInstance) -> Iterator[Item]:

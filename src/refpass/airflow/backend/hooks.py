@@ -3,7 +3,10 @@
 from types import SimpleNamespace
 from typing import Any
 
+from refpass import reference
 from refpass.airflow import compat
+from refpass.airflow.compat.xcoms import Row
+from refpass.errors import RefpassError
 
 _Base = compat.base_xcom()
 
@@ -29,18 +32,20 @@ class XComBackend(_Base):  # type: ignore[misc, valid-type]
         run_id: str | None = None,
         map_index: int | None = None,
     ) -> Any:
+        from refpass.airflow import settings
         from refpass.airflow.backend import offloading
 
-        row = offloading.XComId(
-            dag_id or "", run_id or "", task_id or "", key or "", -1 if map_index is None else map_index
-        )
-        return offloading.serialize(value, row)
+        row = Row(dag_id or "", run_id or "", task_id or "", key or "", -1 if map_index is None else map_index)
+        is_ours = settings.backend_stores(row.dag_id)
+        return _Base.serialize_value(offloading.for_the_backend(value, row) if is_ours else value)
 
     @staticmethod
     def deserialize_value(result: Any) -> Any:
-        from refpass.airflow.backend import offloading
+        from refpass.airflow import extending, stored
+        from refpass.airflow.backend import legacy
 
-        return offloading.resolve(_Base.deserialize_value(result))
+        extending.install()  # this may be a script, in which no plugin is loaded
+        return stored.read_row(lambda: legacy.of_other_backends(_Base.deserialize_value(result)))
 
     @classmethod
     def store_value(cls, coordinate: Any, key: str, value: Any) -> Any:
@@ -53,6 +58,16 @@ class XComBackend(_Base):  # type: ignore[misc, valid-type]
 
     @staticmethod
     def purge(xcom: Any, session: Any = None) -> None:
-        from refpass.airflow.backend import offloading
+        """Delete what the backend stored for this row. A failure here must not stop a retry."""
+        from refpass.airflow import templates
+        from refpass.airflow.history import cleaning
+        from refpass.storage.store import log
+        from refpass.values import walk
 
-        offloading.purge(xcom.value)
+        rows = walk.find(xcom.value, lambda item: reference.of_row(item) is not None)
+        refs = [reference.of_row(row) for row in rows if "refpass_xcom" in row or reference.of_row(row).get("purge")]
+        refs += [each.ref for each in templates.stored_in(xcom.value) if each.ref.get("purge")]
+        try:
+            cleaning.delete(refs)
+        except RefpassError as error:
+            log.warning("An earlier try's data stays until it is pruned: %s", error)

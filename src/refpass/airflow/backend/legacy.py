@@ -1,13 +1,17 @@
-"""What other backends left in the database, so that switching is safe in the middle of a run."""
+"""What earlier releases and other backends left in the database, so that switching is safe in the middle of a run."""
 
 import io
 import re
 from typing import Any
 
+from refpass import reference
 from refpass.airflow import compat, connections, settings
 from refpass.airflow.compat import xcoms
+from refpass.airflow.stored import Stored
 from refpass.errors import CorruptData, MissingData, StorageError
-from refpass.storage import uri
+from refpass.reference import Ref
+from refpass.storage import names, uri
+from refpass.values import walk
 
 _S3_KEY = "__xcom_s3__"
 _UUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
@@ -15,7 +19,30 @@ _UUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _COMMON_IO_NAME = re.compile(rf"/({_UUID}|(ti|write)-{_UUID}/[^/]+\.json)(\.\w+)?$")
 
 
-def resolve(value: Any) -> Any:
+def upgraded(value: Any) -> Any:
+    """A row of refpass 0.1 or 0.2, with a Stored for each reference that a task wrote."""
+
+    def upgrade(item: Any) -> Any:
+        if ref := reference.of_row(item):  # the backend's
+            return Stored(ref | {"keep_type": True})
+        if not _is_from_an_old_task(item):
+            return item
+        has_own_uri = "path" in item and not uri.is_below(str(item["path"]), [settings.base().uri])
+        return Stored(item | {"pointer": True} if has_own_uri else item)
+
+    return walk.replace(value, lambda item: reference.is_ref(item) or reference.of_row(item) is not None, upgrade)
+
+
+def _is_from_an_old_task(ref: Ref) -> bool:
+    if "release" in ref:
+        return False
+    name = names.of_reference(ref)
+    return "task" in ref or reference.is_inline(ref) or bool(name and name.owner.task)
+
+
+def of_other_backends(value: Any) -> Any:
+    if compat.is_in_a_web_request():
+        return value
     if type(value) is dict and len(value) == 1 and type(value.get(_S3_KEY)) is str:
         location = uri.parse(value[_S3_KEY])
         settings.read_policy().enforce(location)

@@ -1,140 +1,141 @@
-"""What the backend does: store a large XCom value, give it back, and purge it."""
+"""What `enable` and the backend do with a value that Airflow is about to push: move it out of the database.
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+A value that Airflow can pass is stored as Airflow would have delivered it. Tables, and all that it cannot pass, are
+stored exactly.
+"""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
 from uuid import uuid4
 
-from refpass.airflow import compat, connections, settings
-from refpass.airflow.backend import envelopes, legacy
-from refpass.airflow.compat import xcoms
+from refpass.airflow import compat, settings, stored
+from refpass.airflow.compat import Context, tasks, xcoms
+from refpass.airflow.compat.xcoms import RETURN_KEY, Row
+from refpass.airflow.dag.spec import output_of
+from refpass.airflow.history import cleaning
+from refpass.airflow.runtime import running, sending
 from refpass.airflow.serializer import REFUSED, Trial
-from refpass.errors import LossyValue, RefpassError, about
-from refpass.handoff import placeholders, results, xcom
-from refpass.handoff.annotations import AS_STORED
-from refpass.handoff.arguments import Receiver
-from refpass.reference import Ref
-from refpass.storage import names, uri
-from refpass.storage.store import log
-from refpass.transfer import batches, writing
-from refpass.transfer.destination import Destination, WriteOptions
-from refpass.transfer.reading import StoredValue
-from refpass.values import buffers, kinds, tables, walk
+from refpass.errors import LossyValue, about
+from refpass.handoff import outline, xcom
+from refpass.handoff.contracts import Contract
+from refpass.handoff.options import Output, Write
+from refpass.values import kinds, tables, walk
+from refpass.values.tagged_json import codecs
 
-# A list that a task may map over is cut into about this many parts, of at least this size.
-_LIST_PARTS = 64
-_LIST_PART_BYTES = 16 * 2**10
+# The only kind of table that Airflow's serializer knows.
+_AIRFLOWS_TABLE = "pandas.DataFrame"
 
 
-class XComId(NamedTuple):
-    dag_id: str
-    run_id: str
-    task_id: str
-    key: str
-    map_index: int
+def for_enable(value: Any, row: Row) -> Any:
+    context = running.context()
+    assert context is not None
+    is_result = row.key == RETURN_KEY and not output_of(context["ti"].task)
+    if is_result and type(value) is list and not value:
+        Contract().enforce_rows(0, f"task {row.task_id!r}")
+    pointers = sending.pointer_keys(value, context) if is_result else []
+    write = Write(_subject(row), needs_path=bool(pointers))
+
+    sent = _offload(value, row, write, xcom.INLINE_BYTES, context)
+    with about(write.subject):
+        sending.push_pointers(pointers, stored.as_references(sent), context["ti"].xcom_push)
+    return sent
 
 
-def serialize(value: Any, row: XComId) -> Any:
-    keep = compat.base_xcom().serialize_value
-    if xcoms.is_airflows_own_key(row.key) or not settings.backend_stores(row.dag_id):
-        return keep(value)
-    if xcoms.is_lazy_results(type(value)):
-        value = xcoms.fetch_all(value)
-    if isinstance(value, Iterator):  # Airflow refuses it, and storing it would use it up
-        return keep(value)
-    levels = list(walk.levels(value, strict=False))
-    if any(map(placeholders.has_refs, levels)):  # `prune` must see them in the database
-        return keep(value)
-    types = {cls for level in levels for cls in level.types}
-    if any(buffers.is_path_class(cls) or buffers.is_file_class(cls) for cls in types):  # no one would remove the copy
-        return keep(value)
-    has_tables = any(map(kinds.table_name, types))
-    del levels
-    threshold, trial = settings.threshold(), Trial(value)
-    is_small = not has_tables and not xcom.surely_exceeds(value, threshold)
-    if is_small and trial.row_bytes is not None and len(trial.row_bytes) <= threshold:
-        return keep(value)
-    with about(f"key {row.key!r} of task {row.task_id!r}"):
-        return keep({envelopes.KEY: _store(trial, row, has_tables=has_tables)})
+def for_the_backend(value: Any, row: Row) -> Any:
+    write = Write(_subject(row), Output(contract=Contract(on_empty="allow")), fields={"purge": True})
+    return _offload(value, row, write, settings.threshold(), running.context_of(row.dag_id, row.run_id, row.task_id))
 
 
-def _store(trial: Trial, row: XComId, *, has_tables: bool) -> Ref:
-    """A consumer gets what Airflow's serializer would have given it, except that tables and arrays stay exact."""
-    location, value = settings.base_for_writing(), trial.value
-    stem = names.task_stem(names.owner(row.dag_id, row.run_id, row.task_id), row.key, row.map_index, 0)
-    destination = Destination(connections.open_store(location), uri.join(location.uri, stem), task=row.task_id)
-    is_plain = not has_tables and walk.is_plain_json(value) and not xcom.has_reserved_keys(value)
-    # refpass would store a model as a record, and Airflow's serializer gives the object back.
-    if is_plain or (has_tables and not placeholders.has_models(value)) or trial.row_bytes is None:
-        try:
-            with destination.undone_on_error():
-                if is_plain and _may_be_mapped_over(value, row):
-                    parts = batches.from_list(value, _LIST_PARTS, _LIST_PART_BYTES)
-                    return writing.write_stream(parts, destination, WriteOptions())
-                return results.store_as_one(_around_tables(value) if has_tables else value, destination, WriteOptions())
-        except LossyValue:
-            if trial.row_bytes is None:
-                raise
-    return writing.write(trial.row_bytes, destination, WriteOptions(fields={"serde": True}))
+def _subject(row: Row) -> str:
+    return f"task {row.task_id!r}" if row.key == RETURN_KEY else f"key {row.key!r} of task {row.task_id!r}"
 
 
-def _around_tables(value: Any) -> Any:
-    """The value as Airflow's serializer would give it back, but with the tables themselves in it."""
-    found: dict[str, Any] = {}
+def _offload(value: Any, row: Row, write: Write, limit: int, context: Context | None) -> Any:
+    """What goes into the database in place of the value. Up to `limit` bytes, that is the value itself."""
+    value = xcoms.as_list_if_lazy(value)
+    if value is None or xcoms.is_airflows_own_key(row.key) or stored.holds_stored(value):
+        return value
+    if not write.needs_path and xcom.travels(value, limit=limit):
+        return value
+
+    ti = context["ti"] if context else None
+    is_dag_result = ti is not None and row.key == RETURN_KEY and tasks.is_dag_result(ti.task)
+    delivered, trial = _as_airflow_delivers(value), Trial(value)
+    can_stay = delivered is not REFUSED and not _table_types(value) and not write.needs_path
+    if can_stay and (is_dag_result or _holds_references(value) or _is_small(trial, limit)):
+        return value
+
+    with about(write.subject):
+        write = sending.with_dag_facts(write, context, row.key)
+        sent = _store(delivered, trial, write, row, context)
+        if is_dag_result:
+            cleaning.spare(outline.refs(sent), ti)
+    return value if sent is value else sending.for_xcom(sent, value, write)
+
+
+def _store(delivered: Any, trial: Trial, write: Write, row: Row, context: Context | None) -> Any:
+    ti = context["ti"] if context else None
+
+    def open_destination() -> Any:
+        return sending.destination(row, ti.try_number if ti else 0, sending.base_for(ti))
+
+    is_passable = delivered is not REFUSED and _table_types(delivered) <= {_AIRFLOWS_TABLE}
+    if is_passable:
+        write = replace(write, fields={**write.fields, "keep_type": True})
+    through_airflow = partial(sending.send_through_airflow, trial, write, open_destination)
+    if is_passable and not _is_stored_exactly(delivered) and trial.row_bytes is not None:
+        return through_airflow()
+    try:
+        return sending.send(trial.value if delivered is REFUSED else delivered, write, open_destination)
+    except LossyValue:
+        if trial.row_bytes is not None:
+            return through_airflow()
+        if compat.has_another_backend():  # which may know what to do with it
+            return trial.value
+        raise
+
+
+def _as_airflow_delivers(value: Any) -> Any:
+    """What a consumer would get without refpass, but with the tables themselves in it. Or else REFUSED."""
+    if _is_plain_json(value):
+        return value
+    hidden: dict[str, Any] = {}
 
     def hide(table: Any) -> str:
-        found[name := f"table {uuid4()}"] = table
+        hidden[name := f"table {uuid4()}"] = table
         return name
 
+    if not _table_types(value):
+        return Trial(value).received
     received = Trial(walk.replace(value, tables.is_table, hide)).received
-    if received is REFUSED:
-        return value
-    return walk.replace(received, lambda part: type(part) is str and part in found, found.__getitem__)
+    return walk.replace(received, lambda part: type(part) is str and part in hidden, hidden.__getitem__)
 
 
-def _may_be_mapped_over(value: Any, row: XComId) -> bool:
-    returned = row.key == xcoms.RETURN_KEY and row.map_index < 0
-    return returned and type(value) is list and 1 < len(value) <= settings.map_limit()
-
-
-class _Items(Sequence[Any]):
-    """A stored list, for Airflow to pick one mapped instance's item from."""
-
-    def __init__(self, stored: StoredValue) -> None:
-        self._stored = stored
-
-    def __len__(self) -> int:
-        return self._stored.ref["row_count"]
-
-    def __getitem__(self, position: Any) -> Any:
-        return self._stored.item(position)
-
-
-def resolve(value: Any) -> Any:
-    """The value behind what the database holds."""
-    if not envelopes.is_envelope(value):
-        return legacy.resolve(value)
-    ref = value[envelopes.KEY]
-    subject = f"the XCom of task {ref.get('task')!r}"
-    resolver = connections.resolver(settings.read_policy())
-    with about(subject):
-        if ref.get("serde"):
-            return envelopes.unwrap(value, resolver)
-        if "parts" in ref and tables.is_list_type(ref.get("type")) and xcoms.is_picking_one_item():
-            return _Items(resolver.resolve(ref))
-    return Receiver(subject, resolver).receive(ref, AS_STORED)
-
-
-def purge(value: Any) -> None:
-    """Delete what a listing of `base_uri` shows under the envelope's name. A failure here must not stop a retry."""
-    if not envelopes.is_envelope(value) or not (name := names.of_reference(value[envelopes.KEY])):
-        return
+def _is_plain_json(value: Any) -> bool:
     try:
-        base = settings.base()
-        folder = uri.join(base.uri, *name.owner)
-        if name.owner.task and uri.is_below(folder, [base.uri]):
-            store = connections.open_store(base)
-            for entry in list(store.list(folder)):
-                if (found := names.recognize(entry.uri)) and found.stem == name.stem:
-                    store.delete(entry.uri)
-    except RefpassError as error:
-        log.warning("An earlier try's data stays until it is pruned: %s", error)
+        return walk.is_plain_json(value) and not xcom.has_reserved_keys(value)
+    except LossyValue:  # it is nested deeper than refpass goes
+        return False
+
+
+def _types(value: Any) -> set[type]:
+    return {cls for level in walk.levels(value, strict=False) for cls in level.types}
+
+
+def _table_types(value: Any) -> set[str]:
+    return {name for cls in _types(value) if (name := kinds.table_name(cls))}
+
+
+def _is_stored_exactly(value: Any) -> bool:
+    """refpass would store a model as a record, while Airflow's serializer gives the object back."""
+    return all(cls in walk.JSON_TYPES or codecs.tag_of(cls) or kinds.table_name(cls) for cls in _types(value))
+
+
+def _holds_references(value: Any) -> bool:
+    """`prune` must see them in the database."""
+    return any(map(outline.has_refs, walk.levels(value, strict=False)))
+
+
+def _is_small(trial: Trial, limit: int) -> bool:
+    return not xcom.surely_exceeds(trial.value, limit) and len(trial.row_bytes or b"") <= limit

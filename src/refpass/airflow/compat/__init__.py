@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import Any, TypeAlias
 
-from refpass.airflow.compat.internals import V3_1, V3_2, find, is_airflow_2, is_database_blocked, is_instance, version
+from refpass.airflow.compat.internals import V3_1, find, is_airflow_2, is_database_blocked, is_instance, version
 from refpass.errors import ConfigError
 
 # Airflow's own objects. Their types differ between the supported versions.
@@ -20,6 +20,7 @@ Dag: TypeAlias = Any
 Operator: TypeAlias = Any
 TaskInstance: TypeAlias = Any
 
+_WEB_PACKAGES = ("airflow.www.", "airflow.api_connexion.", "airflow.api_fastapi.")
 OBJECT_STORAGE_PATH_NAMES = ("airflow.io.path.ObjectStoragePath", "airflow.sdk.io.path.ObjectStoragePath")
 
 
@@ -45,6 +46,18 @@ def allow_database_access() -> None:
     os.environ.setdefault("_AIRFLOW_PROCESS_CONTEXT", "server")
 
 
+def allow_import_without_database() -> None:
+    """For a command that a task of Airflow 3 has started. Importing Airflow would fail on the URL that it is given."""
+    if "airflow" not in sys.modules and is_database_blocked():
+        os.environ["PYTHON_OPERATORS_VIRTUAL_ENV_MODE"] = "1"  # Airflow's switch for starting without a database
+
+
+def is_in_a_web_request() -> bool:
+    """Whether the API server or the webserver is answering a request. Neither tells its deserializer so."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+    return any(module.startswith(_WEB_PACKAGES) for module in modules)
+
+
 def task() -> Any:
     return find("task")
 
@@ -57,16 +70,16 @@ def xcom_class() -> Any:
     return find("XCom")
 
 
+def has_another_backend() -> bool:
+    return xcom_class() is not base_xcom() and not xcom_class().__module__.startswith("refpass.")
+
+
 def plugin_class() -> Any:
     return find("AirflowPlugin")
 
 
 def listener_hook() -> Any:
     return find("hookimpl")
-
-
-def has_async_tasks() -> bool:
-    return version() >= V3_2
 
 
 def skip(reason: str) -> Exception:
@@ -89,15 +102,12 @@ def is_command_without_database() -> bool:
     return is_database_blocked() and current_context() is None
 
 
-def is_task_instance(value: object) -> bool:
-    return (
-        type(value).__module__.startswith("airflow.") and hasattr(type(value), "xcom_pull") and hasattr(value, "run_id")
-    )
-
-
 def is_context(value: Any) -> bool:
     is_mapping = type(value) is dict or is_instance(value, "Context")
-    return is_mapping and "ti" in value and is_task_instance(value["ti"])
+    if not is_mapping or "ti" not in value:
+        return False
+    cls = type(value["ti"])
+    return cls.__module__.startswith("airflow.") and hasattr(cls, "xcom_pull")
 
 
 def current_dag() -> Dag | None:

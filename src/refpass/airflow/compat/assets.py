@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 from refpass.airflow.compat import Context
 from refpass.airflow.compat.internals import find, is_airflow_2, is_instance
 
+# Where an event's `extra` holds the result.
+EXTRA_KEY = "refpass"
+
 
 def is_asset(value: object) -> bool:
     return is_instance(value, "Asset", "AssetRef")

@@ -3,15 +3,19 @@
 Airflow is imported only inside functions: it loads the XCom backend, and so this module, while it is starting.
 """
 
+import inspect
 import os
 import sys
-from functools import cache, lru_cache
+from collections.abc import Callable, Mapping
+from functools import cache, lru_cache, wraps
 from importlib import import_module
-from typing import Any, NamedTuple
+from itertools import product
+from typing import Any, NamedTuple, TypeVar
 
 from refpass.errors import ConfigError
 
 Version = tuple[int, int]
+_Choice = TypeVar("_Choice")
 V2, V3, V3_1, V3_2, V3_4 = (2, 0), (3, 0), (3, 1), (3, 2), (3, 4)
 
 
@@ -63,6 +67,7 @@ INTERNALS = {
         "resume_execution",
         "template_fields",
     ),
+    "_sentinel": _in("airflow.models.baseoperator", None),
     "MappedOperator": _in(
         "airflow.models.mappedoperator",
         f"{_SDK}.definitions.mappedoperator",
@@ -76,7 +81,6 @@ INTERNALS = {
     "BranchMixIn": _in("airflow.operators.branch", f"{_STANDARD}.operators.branch", "do_branch"),
     "BaseSensorOperator": _in("airflow.sensors.base", f"{_SDK}.bases.sensor"),
     "TriggerDagRunOperator": _in("airflow.operators.trigger_dagrun", f"{_STANDARD}.operators.trigger_dagrun"),
-    "LoopContextAccessor": Internal({V2: None, V3_4: f"{_SDK}.execution_time.loop"}, ("_result",)),
     "DagBag": Internal({V2: "airflow.models.dagbag", V3_2: "airflow.dag_processing.dagbag"}),
     "PokeReturnValue": _in("airflow.sensors.base", f"{_SDK}.bases.sensor"),
     # Results as arguments
@@ -87,6 +91,9 @@ INTERNALS = {
     "LazyXComSequence": _in("airflow.models.xcom:LazyXComSelectSequence", f"{_SDK}.execution_time.lazy_sequence"),
     "BaseXCom": _in("airflow.models.xcom", f"{_SDK}.bases.xcom", "serialize_value", "deserialize_value"),
     "XCom": _in("airflow.models.xcom", f"{_SDK}.execution_time.xcom", "get_one"),
+    "_extra_allowed": Internal({V2: "airflow.serialization.serde", V3_2: f"{_SDK}.serde"}),
+    "_stringifiers": _in("airflow.serialization.serde", None),
+    "_AirflowEnvironmentMixin": _in("airflow.templates", f"{_SDK}.definitions._internal.templater"),
     "XComEncoder": Internal({V2: "airflow.utils.json"}),
     "XComDecoder": Internal({V2: "airflow.utils.json"}),
     # Assets, which 2.11 calls datasets
@@ -97,6 +104,17 @@ INTERNALS = {
     "Metadata": _in("airflow.datasets.metadata", _SDK),
     "InletEventsAccessors": _in("airflow.utils.context", f"{_SDK}.execution_time.context"),
 }
+# The methods that refpass wraps, by what Airflow does in them: from each version on, the class and the method.
+WRAPPED = {
+    "reading a row": {V2: ("XCom", "deserialize_value"), V3_4: ("XCom", "_load")},
+    "writing a row": {V2: ("XCom", "serialize_value"), V3_4: ("XCom", "_store")},
+    "pulling": {V2: ("TaskInstance", "xcom_pull"), V3: ("RuntimeTaskInstance", "xcom_pull")},
+    "rendering fields": {V2: ("BaseOperator", "_do_render_template_fields")},
+    "picking mapped items": {V2: ("MappedOperator", "_expand_mapped_kwargs")},
+    "resolving .map()": {V2: ("MapXComArg", "resolve")},
+    "making a Jinja environment": {V2: ("_AirflowEnvironmentMixin", "__init__")},
+}
+
 # Classes of providers that need not be installed. A value can be one only if the module is loaded already.
 OPTIONAL_HOMES = {
     "DockerOperator": ["airflow.providers.docker.operators.docker"],
@@ -119,9 +137,6 @@ def is_database_blocked() -> bool:
 
 @cache
 def version() -> Version:
-    if "airflow" not in sys.modules and is_database_blocked():
-        # The import would fail on that URL. This is Airflow's switch for starting without a database.
-        os.environ["PYTHON_OPERATORS_VIRTUAL_ENV_MODE"] = "1"
     major, minor = import_module("airflow").__version__.split(".")[:2]
     return int(major), int(minor)
 
@@ -134,8 +149,31 @@ def is_airflow_2() -> bool:
 def find(name: str) -> Any:
     """The object of this name in the installed Airflow, or None if this version is known to have none."""
     homes, attributes = INTERNALS[name]
-    home = homes[max(first for first in homes if first <= version())]
+    home = _for_this_version(homes)
     return None if home is None else _load(name, home, attributes)
+
+
+def _for_this_version(choices: Mapping[Version, _Choice]) -> _Choice:
+    return choices[max(first for first in choices if first <= version())]
+
+
+def _wrapped_method(purpose: str) -> tuple[Any, str]:
+    owner, method = _for_this_version(WRAPPED[purpose])
+    return _load(owner, str(_for_this_version(INTERNALS[owner].homes)), (method,)), method
+
+
+def wrap(purpose: str, wrapper: Callable[..., Any]) -> None:
+    """From now on Airflow calls `wrapper`, with its own function and then all of that function's arguments."""
+    owner, name = _wrapped_method(purpose)
+    method = inspect.getattr_static(owner, name)
+    is_of_the_class = isinstance(method, staticmethod | classmethod)
+    original = method.__func__ if is_of_the_class else method
+
+    @wraps(original)
+    def replacement(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    setattr(owner, name, type(method)(replacement) if is_of_the_class else replacement)
 
 
 def _load(name: str, home: str, attributes: tuple[str, ...] = ()) -> Any:
@@ -174,9 +212,9 @@ def is_instance(value: object, *names: str) -> bool:
 def missing() -> list[str]:
     """What is wrong with each internal that the installed Airflow lacks."""
     faults = []
-    for name in INTERNALS:
+    for look_up, name in [*product([find], INTERNALS), *product([_wrapped_method], WRAPPED)]:
         try:
-            find(name)
+            look_up(name)
         except ConfigError as error:
             faults.append(str(error))
     return faults

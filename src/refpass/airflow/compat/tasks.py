@@ -1,17 +1,14 @@
 """Operators, mapped tasks and `@task` decorators."""
 
-import inspect
 import warnings
 from collections.abc import Callable
 from threading import Event
 from typing import Any
 
 from refpass.airflow.compat import Operator
-from refpass.airflow.compat.internals import is_instance, is_subclass
+from refpass.airflow.compat.internals import find, is_airflow_2, is_instance, is_subclass
 
-_CALLBACKS = [f"on_{event}_callback" for event in ("execute", "success", "failure", "retry", "skipped")]
-_DAG_CALLBACKS = ("on_success_callback", "on_failure_callback")
-_HOOKS = {"pre_execute": "_pre_execute_hook", "post_execute": "_post_execute_hook"}
+_CALLBACKS_AT_THE_END = [f"on_{event}_callback" for event in ("success", "failure", "retry", "skipped")]
 
 
 def is_task_decorator(value: object) -> bool:
@@ -59,28 +56,20 @@ def set_callable(task: Operator, function: Callable[..., Any]) -> None:
         task.partial_kwargs = task.partial_kwargs | {"python_callable": function}
 
 
-def callbacks(owner: Any) -> dict[str, Any]:
-    """The callbacks and hooks of a task or a DAG, by name. Each is a callable or a list of them."""
-    if is_mapped(owner):
-        found = {name: owner.partial_kwargs.get(name) for name in (*_CALLBACKS, *_HOOKS)}
-    else:
-        names = (*_CALLBACKS, *_HOOKS) if is_instance(owner, "BaseOperator") else _DAG_CALLBACKS
-        found = {name: getattr(owner, _HOOKS.get(name, name)) for name in names}
-    return {name: callback for name, callback in found.items() if callback}
-
-
-def set_callback(owner: Any, name: str, callback: Any) -> None:
-    if is_mapped(owner):
-        owner.partial_kwargs = owner.partial_kwargs | {name: callback}
-    else:
-        setattr(owner, _HOOKS.get(name, name), callback)
-
-
 def call_at_the_end(task: Operator, function: Callable[[], None]) -> None:
     """Have the running task call this after its own callbacks, however it ends."""
-    for name in _CALLBACKS[1:]:
+    for name in _CALLBACKS_AT_THE_END:
         own = getattr(task, name) or []
         setattr(task, name, [*(own if isinstance(own, list | tuple) else [own]), lambda context: function()])
+
+
+def give_to_post_execute(task: Operator, result: Callable[[], Any]) -> None:
+    """Have the running task's `post_execute` get this in place of what the task returned to Airflow."""
+    name = "_post_execute_hook"
+    if is_airflow_2() and type(task).post_execute is not find("BaseOperator").post_execute:
+        name = "post_execute"  # which calls the hook. On 3.x it gets no result.
+    if own := getattr(task, name):
+        task.__dict__[name] = lambda context, _=None, **named: own(context, result())
 
 
 def kill_event(task: Operator) -> Event:
@@ -112,19 +101,6 @@ def is_taskflow(cls: type) -> bool:
 
 def is_python_operator(cls: type) -> bool:
     return is_subclass(cls, "PythonOperator")
-
-
-def has_users_execute(cls: type) -> bool:
-    """Whether a class outside Airflow overrides `execute`, and so may do anything with its function's result."""
-    # Our own subclasses have the module of their base, whose `execute` they only call.
-    users = [
-        base for base in cls.__mro__ if not base.__module__.startswith("airflow.") and "__refpass__" not in vars(base)
-    ]
-    return any("execute" in vars(base) for base in users)
-
-
-def has_users_post_execute(cls: type) -> bool:
-    return len([base for base in cls.__mro__ if "post_execute" in vars(base) and "__refpass__" not in vars(base)]) > 1
 
 
 def is_sensor(cls: type) -> bool:
@@ -174,11 +150,6 @@ def is_async(task: Operator) -> bool:
     return bool(getattr(task, "is_async", False))
 
 
-def starts_in_the_triggerer(task: Operator) -> bool:
-    """Whether Airflow renders the task's fields in the triggerer, where none of the operator's methods run."""
-    return bool(argument(task, "start_from_trigger"))
-
-
 def is_deferral(error: BaseException) -> bool:
     return is_instance(error, "TaskDeferred")
 
@@ -192,8 +163,7 @@ def waits_for_its_run(task: Operator) -> bool:
     return bool(argument(task, "wait_for_completion"))
 
 
-def nested_template_fields(value: object) -> list[str]:
-    """Airflow also renders these attributes of an object in a field, unless that is a task of its own."""
-    is_task = is_instance(value, "BaseOperator", "MappedOperator")
-    fields = inspect.getattr_static(value, "template_fields", None)
-    return list(fields) if isinstance(fields, list | tuple | set) and not is_task else []
+def permit_to_execute(base: type, task: Operator) -> dict[str, Any]:
+    """The arguments that let a subclass call its base's `execute`. Airflow 2 would take that for a nested operator."""
+    is_guarded = is_airflow_2() and hasattr(base.execute, "__wrapped__")  # type: ignore[attr-defined]
+    return {f"{type(task).__name__}__sentinel": find("_sentinel")} if is_guarded else {}

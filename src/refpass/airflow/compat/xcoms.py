@@ -1,15 +1,55 @@
 """XComs: how Airflow serializes them, and the objects that stand for them in a task's arguments."""
 
+import inspect
 import json
-import sys
-from types import FrameType, SimpleNamespace
-from typing import Any
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 from refpass.airflow.compat import TaskInstance, base_xcom, conf
 from refpass.airflow.compat.internals import find, is_airflow_2, is_instance, is_subclass
 
 RETURN_KEY = "return_value"
 INPUTS_KEY = "refpass_inputs"
+
+
+class Row(NamedTuple):
+    """Which XCom this is."""
+
+    dag_id: str
+    run_id: str
+    task_id: str
+    key: str
+    map_index: int
+
+
+def row_of(ti: TaskInstance, key: str) -> Row:
+    return Row(ti.dag_id, ti.run_id, ti.task_id, key, -1 if ti.map_index is None else ti.map_index)
+
+
+def row_to_write(
+    write: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Row, Any, Callable[[Any], Any]]:
+    """For a call of the method that writes a row: the row, its value, and the same call for another value."""
+    call = inspect.signature(write).bind(*args, **kwargs)
+    given = kwargs | call.arguments
+    coordinate = given.get("coordinate")  # from 3.4 on
+    ids = [getattr(coordinate, name) if coordinate else given.get(name) for name in ("dag_id", "run_id", "task_id")]
+    map_index = given.get("map_index")
+
+    def write_instead(value: Any) -> Any:
+        call.arguments["value"] = value
+        return write(*call.args, **call.kwargs)
+
+    row = Row._make([*ids, given.get("key"), -1 if map_index is None else map_index])
+    return row, given.get("value"), write_instead
+
+
+def allow_class(name: str, stringify: Callable[[str, int, Any], Any]) -> None:
+    """Let Airflow's deserializer import this class. Airflow 2 calls `stringify` for the XCom objects of its ORM."""
+    find("_extra_allowed").add(name)
+    if is_airflow_2():
+        find("_stringifiers")[name] = SimpleNamespace(stringify=stringify)
 
 
 def is_airflows_own_key(key: str) -> bool:
@@ -40,6 +80,15 @@ def decode_json(data: bytes) -> Any:
 def is_xcom_arg(value: object) -> bool:
     """Whether this stands for a task's result, or for a `.map()`, `.zip()` or `.concat()` of results."""
     return is_instance(value, "XComArg")
+
+
+def is_result_class(cls: type) -> bool:
+    """Whether Airflow puts a result, or a mapped group's item of one, in place of such a value."""
+    return is_subclass(cls, "XComArg", "MappedArgument")
+
+
+def is_result(value: object) -> bool:
+    return is_result_class(type(value))
 
 
 def is_plain_arg(value: object) -> bool:
@@ -76,6 +125,11 @@ def fetch_all(lazy: Any) -> list[Any]:
     return list(lazy if is_airflow_2() else lazy[:])
 
 
+def as_list_if_lazy(value: Any) -> Any:
+    """A task may pass its fan-in on as it is."""
+    return fetch_all(value) if is_lazy_results(type(value)) or is_lazy_view(type(value)) else value
+
+
 def results_of_group(argument: Any, given: Any, ti: TaskInstance) -> Any:
     """The results of a task in a mapped group. Up to 3.3, `given` is a bare value if there was one instance."""
     if is_lazy_results(type(given)):
@@ -83,12 +137,3 @@ def results_of_group(argument: Any, given: Any, ti: TaskInstance) -> Any:
     if is_airflow_2():
         return [] if given is None else [given]
     return find("LazyXComSequence")(xcom_arg=argument, ti=ti)
-
-
-def is_picking_one_item() -> bool:
-    """Whether Airflow is reading an XCom only to pick a mapped instance's item. Its backend API does not say."""
-    picking_module = find("MappedArgument").__module__
-    frame: FrameType | None = sys._getframe()
-    while frame and frame.f_globals.get("__name__") != picking_module:
-        frame = frame.f_back
-    return frame is not None

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-from refpass.airflow.compat import Context, Operator
-from refpass.airflow.dag.spec import ATTRIBUTE, Output, TaskSpec
+from refpass.airflow.compat import Context, Operator, tasks
+from refpass.airflow.dag.spec import ATTRIBUTE, TaskSpec
 from refpass.errors import ConfigError
+from refpass.handoff.options import Output
 
 
 def runs_elsewhere(label: str) -> ConfigError:
@@ -31,6 +32,7 @@ def _running_methods(base: Any, spec: TaskSpec) -> dict[str, Callable[..., Any]]
     def execute(self: Operator, context: Context, **more: Any) -> Any:
         from refpass.airflow.runtime import task_call
 
+        more |= tasks.permit_to_execute(base, self)
         return task_call.call_operator(spec, context, partial(base.execute, self, context=context, **more))
 
     def resume_execution(self: Operator, next_method: str, next_kwargs: Any, context: Context) -> Any:
@@ -44,20 +46,15 @@ def _running_methods(base: Any, spec: TaskSpec) -> dict[str, Callable[..., Any]]
 
 
 @cache
-def with_inputs(base: Any, *, by_enable: bool = False) -> Any:
-    spec = TaskSpec(None, inputs=True, inputs_by_enable=by_enable)
+def with_inputs(base: Any) -> Any:
+    spec = TaskSpec(None, inputs=True)
 
     def pre_execute(self: Operator, context: Context) -> None:
         from refpass.airflow.runtime import task_call
 
         task_call.before_operator(self, context, partial(base.pre_execute, self, context))
 
-    def post_execute(self: Operator, context: Context, result: Any = None) -> Any:
-        from refpass.airflow.runtime import task_call
-
-        return task_call.after_operator(self, context, result, partial(base.post_execute, self, context))
-
-    return _subclass(base, spec, pre_execute=pre_execute, post_execute=post_execute, **_running_methods(base, spec))
+    return _subclass(base, spec, pre_execute=pre_execute, **_running_methods(base, spec))
 
 
 def with_output(base: Any, output: Output) -> Any:

@@ -2,12 +2,12 @@
 
 import inspect
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from refpass.airflow.dag.spec import Function, layers
-from refpass.handoff import annotations
-from refpass.handoff.annotations import AS_STORED, ArgumentSpec
-from refpass.values.annotations import Scope
+
+if TYPE_CHECKING:
+    from refpass.handoff.annotations import ArgumentSpec
 
 
 def _signature(function: Function) -> inspect.Signature:
@@ -17,17 +17,35 @@ def _signature(function: Function) -> inspect.Signature:
         return inspect.Signature()
 
 
-def spec_of(function: Function, name: str, local_names: Mapping[str, Any] | None = None) -> ArgumentSpec:
+def spec_of(function: Function, name: str, local_names: Mapping[str, Any] | None = None) -> "ArgumentSpec":
     """What the annotation of a parameter, or of "return", asks for."""
+    from refpass.handoff import annotations  # every task's process imports this module, and few need these
+    from refpass.values.annotations import Scope
+
     signature = _signature(function)
     if name == "return":
         annotation = signature.return_annotation
     else:
         annotation = getattr(signature.parameters.get(name), "annotation", signature.empty)
     if annotation is signature.empty:
-        return AS_STORED
+        return annotations.AS_STORED
     *_, innermost = layers(function)
     return annotations.parse(Scope(getattr(innermost, "__globals__", {}), local_names).resolve(annotation))
+
+
+def wanted_for(function: Function, name: str, local_names: Mapping[str, Any] | None = None) -> "ArgumentSpec":
+    """What is wanted of an argument, which `*args` or `**kwargs` may take."""
+    parameters = _signature(function).parameters
+    spare = next((each for each in parameters.values() if each.kind is each.VAR_KEYWORD), None)
+    parameter = parameters.get(name.partition("[")[0], spare)
+    wanted = spec_of(function, parameter.name if parameter else "", local_names)
+    return wanted.as_optional() if parameter and parameter.default is None else wanted
+
+
+def may_mention_refpass(function: Function) -> bool:
+    """Judged by the annotations' text, since evaluating those of a plain task may import libraries."""
+    texts = [str(each.annotation) for each in _signature(function).parameters.values()]
+    return any(word in text for text in texts for word in ("Ref", "Read", "refpass"))
 
 
 def positional_names(function: Function, count: int) -> list[str]:

@@ -47,7 +47,7 @@ def wrap(target: Function, asked: dict[str, Any]) -> Any:
     wrapper = generate if spec.output is None and inspect.isgeneratorfunction(function) else call
     functools.update_wrapper(wrapper, function)
     vars(wrapper).update({ATTRIBUTE: spec, _SELF: wrapper})
-    if spec.output and not spec.is_task and not spec.output.by_enable:
+    if spec.output and not spec.is_task:
         vars(wrapper)["__wrapped__"] = _SourceGuard(wrapper, function)
     if isinstance(wrapper.__annotations__.get("return"), str):  # Airflow would evaluate the text in our module
         wrapper.__annotations__ = wrapper.__annotations__ | {"return": dict if returns_mapping(function) else Any}

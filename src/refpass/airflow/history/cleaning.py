@@ -1,15 +1,19 @@
-"""What the task of `refpass.cleanup()` does."""
+"""What the task of `refpass.cleanup()` does, and how other tasks tell it to leave a result."""
 
+import re
+from collections.abc import Callable
 from functools import partial
 
 from refpass.airflow import compat, connections, settings
-from refpass.airflow.compat import Context, Dag, runs, tasks
-from refpass.airflow.dag import needs, readers
-from refpass.airflow.dag.readers import DagReaders, Reader, Via
+from refpass.airflow.cleanup import is_cleanup
+from refpass.airflow.compat import Context, Dag, TaskInstance, runs
+from refpass.airflow.dag import graph
 from refpass.airflow.dag.spec import output_of
 from refpass.airflow.history import recording, retention
 from refpass.airflow.history.index import Index
+from refpass.reference import Ref
 from refpass.storage import names, threads, uri
+from refpass.storage.names import Owner
 from refpass.storage.store import ObjectInfo, Store, log
 
 
@@ -28,8 +32,7 @@ def clean_up(context: Context) -> None:
     if _has_an_index(dag):
         states = partial(runs.task_states, ti.dag_id)
         kept = retention.kept(index, states, recording.LEAST_ENTRIES, up_to=runs.current(context))
-    in_use = set(map(names.segment, _read_later(dag, followers)))
-    needed = retention.Needed(lambda owner: owner.task in in_use, kept=kept.stems)
+    needed = retention.Needed(_is_read_later(dag, followers), kept=kept.stems)
     unneeded = _unneeded(store, run_folder, needed)
     if kept.expired and runs.count_runs(ti.dag_id, unfinished=True) > 1:
         log.info("Older kept results stay for now, since another run of this DAG is not finished.")
@@ -45,7 +48,7 @@ def clean_up(context: Context) -> None:
 
 def _has_an_index(dag: Dag) -> bool:
     outputs = filter(None, map(output_of, dag.tasks))
-    return bool(readers.previous_in(dag)) or any(output.keep or output.checks_drift for output in outputs)
+    return bool(graph.previous_in(dag)) or any(output.keep or output.checks_drift for output in outputs)
 
 
 def _unneeded(
@@ -63,32 +66,48 @@ def _unneeded(
     ]
 
 
-def _read_later(dag: Dag, followers: set[str]) -> set[str]:
-    """The tasks whose results are read after this: by a task that follows, by a triggered run, or by a later run."""
-    analysis = DagReaders(dag)
-    read_by = {task.task_id: [each for each in analysis.of_task(task) if each.consumer] for task in dag.tasks}
-    found = {task_id for task_id, each in read_by.items() if any(_task_id(r) in followers for r in each)}
+def _is_read_later(dag: Dag, followers: set[str]) -> Callable[[Owner], bool]:
+    """A task after `cleanup` may pull any result."""
     # Without `output` a task has no index, but the XCom backend may have stored its result.
-    found |= {task.task_id for task in dag.tasks if not output_of(task) and recording.keep_of(dag, task.task_id)}
-    # A pointer may pass through several tasks on its way to a `conf`.
-    carriers: set[str] = set()
-    while True:
-        feeding = [(task_id, r) for task_id, each in read_by.items() for r in each if _hands_on(r, carriers)]
-        if {task_id for task_id, _ in feeding} <= carriers:
-            return found | {task_id for task_id, reader in feeding if _may_take_pointer(reader)}
-        carriers |= {task_id for task_id, _ in feeding}
+    sources = {each.source for each in graph.previous_in(dag) if each.is_of_a_task_in(dag.dag_id)}
+    without_index = {
+        names.segment(each) for each in sources & dag.task_dict.keys() if not output_of(dag.get_task(each))
+    }
+    return lambda owner: bool(followers) or owner.task in without_index
 
 
-def _task_id(reader: Reader) -> str | None:
-    return None if reader.consumer is None else str(reader.consumer.task_id)
+def spare(refs: list[Ref], ti: TaskInstance) -> None:
+    """Mark these results of the running task's run, so that `cleanup` leaves them."""
+    for ref in {name.stem: ref for ref in refs if (name := names.of_reference(ref))}.values():
+        _mark(ref["path"] + (names.MANIFEST if "parts" in ref else ""), ref.get("conn_id"), ti)
 
 
-def _hands_on(reader: Reader, carriers: set[str]) -> bool:
-    consumer = reader.consumer
-    triggers = tasks.triggers_a_run(tasks.operator_class(consumer)) and not tasks.waits_for_its_run(consumer)
-    return (triggers and reader.name in ("conf", None)) or _task_id(reader) in carriers
+def spare_what_is_named_in(text: str, context: Context) -> None:
+    """For the conf of a triggered run, which may have a reference or only a path."""
+    if any(map(is_cleanup, context["dag"].tasks)):
+        base, ti = settings.base(), context["ti"]
+        run_folder = uri.join(base.uri, *names.owner(ti.dag_id, ti.run_id, "")[:2])
+        tokens = set(re.findall(names.TOKEN, text))
+        for info in connections.open_store(base).list(run_folder) if tokens else ():
+            if (name := names.recognize(info.uri)) and name.token in tokens:
+                tokens.remove(name.token)
+                _mark(info.uri, base.conn_id, ti)
 
 
-def _may_take_pointer(reader: Reader) -> bool:
-    is_plain = reader.via is Via.TEMPLATE or not reader.has_inputs
-    return is_plain or reader.key in needs.POINTER_KEYS or readers.wanted_by(reader).mentions_reference
+def _mark(path: str, conn_id: str | None, ti: TaskInstance) -> None:
+    base, name = settings.base(), names.recognize(path)
+    if name and name.stem.startswith(uri.join(base.uri, *names.owner(ti.dag_id, ti.run_id, "")[:2], "")):
+        with connections.open_store(base._replace(conn_id=conn_id)).writer(name.stem + names.KEEP):
+            pass
+
+
+def delete(refs: list[Ref]) -> None:
+    """Delete what a listing of `base_uri` shows under the names of these results."""
+    for name in {name for ref in refs if (name := names.of_reference(ref))}:
+        base = settings.base()
+        folder = uri.join(base.uri, *name.owner)
+        if name.owner.task and uri.is_below(folder, [base.uri]):
+            store = connections.open_store(base)
+            for info in list(store.list(folder)):
+                if (found := names.recognize(info.uri)) and found.stem == name.stem:
+                    store.delete(info.uri)

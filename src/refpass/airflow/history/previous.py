@@ -2,12 +2,27 @@
 
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 from refpass.airflow import compat
 from refpass.airflow.compat import assets
-from refpass.airflow.dag.spec import has_inputs
+from refpass.airflow.dag.spec import has_inputs, is_enabled
 from refpass.errors import ConfigError, brief, check_count
+
+
+class Origin(NamedTuple):
+    dag_id: str
+    run_id: str
+    task_id: str
+    key: str
+
+
+class Earlier(NamedTuple):
+    """What a `previous` or an asset argument stands for."""
+
+    value: Any
+    origins: list[Origin]  # oldest first
+    is_asset: bool = False  # from the events that started this run
 
 
 @dataclass(frozen=True, repr=False)
@@ -18,6 +33,14 @@ class Previous:
     runs: int
     min_runs: int
     within: timedelta | None
+    # Whether this process has made one. If not, no DAG need be searched for them.
+    is_used: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        Previous.is_used = True
+
+    def is_of_a_task_in(self, dag_id: str) -> bool:
+        return isinstance(self.source, str) and self.dag_id in (None, dag_id)
 
     @property
     def source_name(self) -> str:
@@ -33,7 +56,7 @@ class Previous:
     def resolve(self, context: Any) -> "Previous":
         """Airflow 3 calls this while it renders a task's arguments."""
         task = context["dag"].get_task(context["ti"].task_id)
-        if not has_inputs(task):
+        if not has_inputs(task) and not is_enabled(context["dag"], task.task_id):
             raise ConfigError(
                 f"task {task.task_id!r} takes refpass.previous, which only `inputs` can turn into data. "
                 "Use @refpass.task or @refpass.inputs on it."

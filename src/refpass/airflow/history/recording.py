@@ -5,12 +5,13 @@ from typing import Any
 
 from refpass.airflow import connections, settings
 from refpass.airflow.compat import Context, Dag, runs, tasks
-from refpass.airflow.dag import readers
-from refpass.airflow.dag.spec import Output, output_of
+from refpass.airflow.dag import graph
+from refpass.airflow.dag.spec import output_of
 from refpass.airflow.history import index
 from refpass.airflow.history.index import Index, Notes
-from refpass.handoff import drift, placeholders
+from refpass.handoff import drift, outline
 from refpass.handoff.drift import Baseline, DriftCheck
+from refpass.handoff.options import Output
 from refpass.storage import names
 
 ACCEPT_DRIFT = "refpass_accept_drift"
@@ -29,15 +30,9 @@ def keep_of(dag: Dag, task_id: str) -> int:
     """`previous` implies it. One run more than it reads lets the latest run be cleared and run again."""
     output = output_of(dag.get_task(task_id))
     declared = (output and output.keep) or 0
-    needed = max((each.runs for each in readers.previous_in(dag) if _is_of(each, dag, task_id)), default=0)
+    readers = [each for each in graph.previous_in(dag) if each.is_of_a_task_in(dag.dag_id) and each.source == task_id]
+    needed = max((each.runs for each in readers), default=0)
     return declared if declared >= needed else needed + 1
-
-
-def _is_of(previous: Any, dag: Dag, task_id: str) -> bool:
-    return isinstance(previous.source, str) and (previous.source, previous.dag_id or dag.dag_id) == (
-        task_id,
-        dag.dag_id,
-    )
 
 
 class Recorder:
@@ -74,10 +69,8 @@ class Recorder:
 
     def add(self, key: str, sent: Any, value: Any = None) -> None:
         """A stored container may pass on references of its own, which only `value` shows."""
-        found = map(names.of_reference, placeholders.refs(sent))
-        passed_on = map(
-            names.of_reference, placeholders.refs(value) if placeholders.holds_tables(value, or_refs=True) else ()
-        )
+        found = map(names.of_reference, outline.refs(sent))
+        passed_on = map(names.of_reference, outline.refs(value) if outline.holds_tables(value, or_refs=True) else ())
         self._notes.stems = sorted({*self._notes.stems, *(name.stem for name in (*found, *passed_on) if name)})
         if sent is None:
             self._notes.keys_that_are_none.append(key)

@@ -4,38 +4,20 @@ from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 from refpass.airflow.compat import Context, assets, runs
-from refpass.airflow.compat.assets import Event
+from refpass.airflow.compat.assets import EXTRA_KEY, Event
 from refpass.airflow.compat.runs import Run
 from refpass.airflow.compat.xcoms import RETURN_KEY
 from refpass.airflow.history import finding, recording
 from refpass.airflow.history.finding import Found, Window
 from refpass.airflow.history.index import Entry
-from refpass.airflow.history.previous import Previous
+from refpass.airflow.history.previous import Earlier, Origin, Previous
 from refpass.errors import ConfigError, EmptyData, MissingData
 from refpass.handoff.annotations import ArgumentSpec
 from refpass.handoff.incoming import FanIn, fan_in
 from refpass.reference import is_stored
 from refpass.storage.store import log
 
-EXTRA_KEY = "refpass"
 _FIRST_PAGE = 20
-
-
-class Origin(NamedTuple):
-    dag_id: str
-    run_id: str
-    task_id: str
-    key: str
-
-
-class Earlier(NamedTuple):
-    value: Any
-    origins: list[Origin]  # oldest first
-    is_asset: bool = False  # from the events that started this run
-
-    @property
-    def is_several(self) -> bool:
-        return isinstance(self.value, FanIn)
 
 
 class _Result(NamedTuple):

@@ -1,189 +1,204 @@
-"""A running task's arguments and pulled values, as Airflow hands them over, made into data."""
+"""A running task's arguments, as Airflow hands them over, made into what their annotations ask for."""
 
 import inspect
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from refpass.airflow import compat, connections, settings
-from refpass.airflow.backend import envelopes
-from refpass.airflow.compat import Context, Operator, loops, tasks, xcoms
+from refpass.airflow import compat, connections, stored
+from refpass.airflow.compat import Context, Operator, tasks, xcoms
 from refpass.airflow.compat.assets import is_asset
-from refpass.airflow.dag import readers, signatures
-from refpass.airflow.dag.spec import TaskSpec
-from refpass.airflow.history import results as history
-from refpass.airflow.history.previous import Previous
-from refpass.airflow.history.results import Earlier
-from refpass.airflow.runtime import origins
+from refpass.airflow.dag import graph, signatures
+from refpass.airflow.dag.spec import Function, TaskSpec
+from refpass.airflow.history.previous import Earlier, Previous
+from refpass.airflow.runtime import origins, reading, rendering
+from refpass.airflow.stored import Stored
 from refpass.errors import ConfigError, about
-from refpass.handoff import inputs_record, placeholders, printed
+from refpass.handoff import annotations, incoming, inputs_record, outline
 from refpass.handoff.annotations import AS_STORED, ArgumentSpec
 from refpass.handoff.arguments import Receiver
 from refpass.handoff.incoming import FanIn
-from refpass.reference import Ref, is_stored
+from refpass.handoff.options import UNPACKED_FIELDS
+from refpass.reference import Ref
 from refpass.transfer.copies import Copies
-from refpass.values import tables, walk
+from refpass.values import walk
 
 _HAS_RECORD = "_refpass_has_record"
-_NEVER_TEMPLATED = ("builtins", "datetime", "decimal", "uuid")
+_AS_REFERENCE = annotations.parse(Ref)
 
 
 class TaskInputs:
     """`context` is None outside a task, as in a unit test."""
 
-    def __init__(self, context: Context | None) -> None:
+    def __init__(self, context: Context | None, copies: Copies | None = None) -> None:
         self._context: Context = context
-        self.copies = Copies()
+        self.copies = copies or Copies()
         self._record: dict[str, inputs_record.Node] = {}
-        self._objects_seen: set[int] = set()
-        if context is None:
-            self._resolver = connections.resolver()
-        else:
-            self._resolver = connections.resolver(settings.read_policy(outside_input=_outside_input(context)))
+        self._resolver = connections.resolver() if context is None else reading.resolver(context)
 
     def arguments(
         self, spec: TaskSpec, args: tuple[Any, ...], kwargs: dict[str, Any], *, own: bool, streams: bool = True
     ) -> tuple[Any, Any]:
         """`own` says that this is the task's own function, and not a helper that it calls."""
-        function = spec.function
-        assert function is not None
-        if spec.inputs_by_enable and not own:  # of a callback's arguments, only the result of `post_execute` is ours
-            return tuple(map(self._callback_argument, args)), {n: self._callback_argument(v) for n, v in kwargs.items()}
-        parameters = inspect.signature(function).parameters
-        declared = readers.declared(self._task) if own else {}
-        spare = next((p.name for p in parameters.values() if p.kind is p.VAR_KEYWORD), "")
-
+        assert spec.function is not None
+        named = _by_name(spec.function, args, kwargs)
         pending: dict[str, tuple[Any, ArgumentSpec]] = {}
-        given = dict(zip(signatures.positional_names(function, len(args)), args, strict=True))
-        for name, value in (given | kwargs).items():
-            is_context = own and declared.get(name) is None and name in compat.context_keys()
-            if is_context and not (readers.has_unknown_arguments(self._task) and placeholders.refs(value)):
-                continue
-            if compat.is_context(value) or loops.is_loop(value):
-                continue
-            parameter = parameters.get(name.partition("[")[0]) or parameters.get(spare)
-            with about(self._subject(f"argument {name!r}")):
-                wanted = signatures.spec_of(function, parameter.name if parameter else "", spec.local_names)
-                wanted = wanted.as_optional() if parameter and parameter.default is None else wanted
-                pending[name] = self._fetch(
-                    name, value, wanted, declared.get(name), by_enable=spec.inputs_by_enable, own=own
-                )
-                if pending[name][1].is_stream and not streams:
-                    raise ConfigError("a stream cannot reach a subprocess. Annotate it as a table or a list.")
-        if own:
-            self._push_record()
+        for name, value in named.items():
+            if not self._is_from_the_context(name, value, own=own):
+                with about(self._subject(f"argument {name!r}")):
+                    wanted = signatures.wanted_for(spec.function, name, spec.local_names)
+                    if wanted.is_stream and not streams:
+                        raise ConfigError("a stream cannot reach a subprocess. Annotate it as a table or a list.")
+                    pending[name] = self._gather(value, wanted, name if own else None)
+        self._push_record()
 
-        def resolve(name: str, value: Any) -> Any:
-            if name not in pending:
-                return self.served_loop(value) if loops.is_loop(value) else value
-            return self._receive(f"argument {name!r}", *pending[name], declared.get(name))
+        named |= {name: self._receive(f"argument {name!r}", *each) for name, each in pending.items()}
+        return _split(named, len(args))
 
-        return tuple(map(resolve, given, args)), {name: resolve(name, value) for name, value in kwargs.items()}
-
-    def _fetch(
-        self, name: str, value: Any, wanted: ArgumentSpec, declared: Any, *, by_enable: bool = False, own: bool = False
-    ) -> tuple[Any, ArgumentSpec]:
-        """An argument as it is in XCom, and what is wanted of it. No stored data is read yet."""
-        if self._context is None:
-            if isinstance(value, Previous):
-                raise ConfigError("refpass.previous needs a running task. In a unit test, pass the data itself.")
-            return value, wanted
-        keeps_type = by_enable and not wanted.mentions_refpass and not isinstance(value, Previous)
-        earlier: dict[int, Earlier] = {}
-        if wanted.is_data and is_asset(value) and not keeps_type:
-            wanted = wanted.as_rows()  # however many events there are
-            earlier[id(value)] = history.of_triggering_events(value, wanted, self._context)
-        for level in walk.levels(value, strict=False):
-            for each in level.only(Previous):
-                earlier[id(each)] = history.of_previous(each, wanted if each is value else AS_STORED, self._context)
-        fetched = self._fetched(self._regathered(value, declared))
-        if own and (node := origins.of_argument(self._task, name, fetched, earlier)) is not None:
-            self._record[name] = node
-        if earlier:
-            fetched = walk.replace(fetched, lambda part: id(part) in earlier, lambda part: earlier[id(part)].value)
-        fetched = self._plain(fetched)
-        fetched = printed.with_lines_read(fetched, wanted)
-        is_as_before = keeps_type and all(ref.get("keep_type") for ref in _references_to_convert(fetched))
-        if is_as_before and name in self._record:
-            self._record[name] |= {"keep_type": True} if self._record[name] else {}
-        return fetched, AS_STORED if is_as_before else wanted
-
-    def _fetched(self, value: Any) -> Any:
-        """Lazy sequences as lists, so that they are fetched only once."""
-        if xcoms.is_lazy_results(type(value)):
-            return FanIn(xcoms.fetch_all(value))
-        is_nested = walk.is_container(type(value)) and _needs_work(value)
-        return walk.Walker().rebuild(value, self._fetched) if is_nested else value
-
-    def _push_record(self) -> None:
-        """Before any data is read, so that it is there if reading fails or the worker is killed."""
-        ti = self._context["ti"]
-        if self._record and not tasks.is_resumed(ti) and not ti.task.__dict__.get(_HAS_RECORD):
-            ti.task.__dict__[_HAS_RECORD] = True  # a sensor's function is called again and again
-            ti.xcom_push(xcoms.INPUTS_KEY, inputs_record.pack(self._record))
-
-    def _callback_argument(self, value: Any) -> Any:
-        if loops.is_loop(value):
-            return self.served_loop(value)
-        return value if compat.is_context(value) else self.resolve("an argument", value, AS_STORED)
-
-    def pulled(self, value: Any) -> Any:
-        return self.resolve("an xcom_pull", value, AS_STORED)
-
-    def served_loop(self, loop: Any) -> Any:
-        return loops.with_resolved_results(loop, lambda value: self.resolve("the loop's result", value, AS_STORED))
+    def _is_from_the_context(self, name: str, value: Any, *, own: bool) -> bool:
+        if compat.is_context(value):
+            return True
+        if not own or self._declared.get(name) is not None or name not in compat.context_keys():
+            return False
+        return not (graph.has_unknown_arguments(self._task) and stored.holds_stored(value))
 
     def resolve_fields(self, operator: Operator, *, with_arguments: bool) -> None:
         """Put the data into an operator's template fields. A function's arguments wait for their annotations."""
-        names = [
-            name for name in operator.template_fields if with_arguments or name not in placeholders.UNPACKED_FIELDS
-        ]
-        declared = {name: tasks.argument(self._task, name) for name in names}
-        fetched = {}
+        names = [name for name in operator.template_fields if with_arguments or name not in UNPACKED_FIELDS]
+        pending = {}
         for name in names:
             with about(self._subject(f"field {name!r}")):
-                value = getattr(operator, name, None)
-                fetched[name], _ = self._fetch(name, value, AS_STORED, declared[name], own=with_arguments)
-        if with_arguments:
-            self._push_record()
+                value = self._regathered(getattr(operator, name, None), tasks.argument(self._task, name))
+                pending[name] = self._gather(value, AS_STORED, name if with_arguments else None)
+        self._push_record()
+
         for name in names:
-            data = self._receive(f"field {name!r}", fetched[name], AS_STORED, declared[name])
+            data = self._receive(f"field {name!r}", *pending[name])
             if data is not getattr(operator, name, None):
                 setattr(operator, name, data)
                 if name == "templates_dict":  # the operator has copied it into the context
                     self._context[name] = data
 
-    def resolve(self, what: str, value: Any, wanted: ArgumentSpec) -> Any:
+    def plain_fields(self, fields: dict[str, Any], *, is_enabled: bool) -> dict[str, Any]:
+        """The template fields of a task without `inputs`. Most values stay as Airflow alone would have given them."""
+        function = tasks.callable_of(self._context["ti"].task)
+        has_arguments = function is not None and _are_arguments(fields.get("op_args"), fields.get("op_kwargs"))
+        if function is None or not has_arguments:
+            others, named = fields, {}
+        else:
+            others = {name: value for name, value in fields.items() if name not in UNPACKED_FIELDS}
+            named = _by_name(function, fields["op_args"], fields["op_kwargs"])
+
+        pending = {name: self._gather_plain(name, value, None, is_enabled) for name, value in others.items()}
+        arguments = {name: self._gather_plain(name, value, function, is_enabled) for name, value in named.items()}
+        if is_enabled:
+            self._push_record()
+
+        given = {name: self._receive_plain(f"field {name!r}", *each) for name, each in pending.items()}
+        data = {name: self._receive_plain(f"argument {name!r}", *each) for name, each in arguments.items()}
+        if any(data[name] is not named[name] for name in named):
+            args, given["op_kwargs"] = _split(data, len(fields["op_args"]))
+            given["op_args"] = list(args) if isinstance(fields["op_args"], list) else args
+        return given
+
+    def _gather_plain(
+        self, name: str, value: Any, function: Function | None, is_enabled: bool
+    ) -> tuple[Any, ArgumentSpec | None]:
+        """The annotation is None where it is not obeyed."""
+        with about(self._subject(f"argument {name!r}")):
+            wanted = self._annotation_to_obey(name, value, function, is_enabled)
+            if wanted is not None:
+                return self._gather(value, wanted, name)
+        if is_enabled and (node := origins.of_argument(self._task, name, stored.as_references(value), {})) is not None:
+            self._record[name] = node | {"keep_type": True} if node else node
+        return value, None
+
+    def _annotation_to_obey(
+        self, name: str, value: Any, function: Function | None, is_enabled: bool
+    ) -> ArgumentSpec | None:
+        """One that was written for refpass. Under `enable`, also any for a value that Airflow could not have passed."""
+        takes_previous = any(Previous in level.types for level in walk.levels(value, strict=False))
+        may_be_ours = function is not None and signatures.may_mention_refpass(function)
+        may_be_converted = is_enabled and (stored.holds_stored(value) or xcoms.is_lazy_results(type(value)))
+        if function is None or not (takes_previous or may_be_ours or may_be_converted):
+            return AS_STORED if takes_previous else None
+        wanted = signatures.wanted_for(function, name)
+        if takes_previous or wanted.mentions_refpass:
+            return wanted
+        if not may_be_converted or wanted.is_open:
+            return None
+        with stored.references_kept():
+            refs = list(_stored_references(self._as_in_xcom(value)))
+        return None if all(ref.get("keep_type") for ref in refs) else wanted
+
+    def _receive_plain(self, what: str, value: Any, wanted: ArgumentSpec | None) -> Any:
+        if wanted is not None:
+            return self._receive(what, value, wanted)
+        return rendering.with_data(value)
+
+    def resolve(self, what: str, value: Any, wanted: ArgumentSpec = AS_STORED) -> Any:
         with about(self._subject(what)):
-            fetched = self._fetch(what, value, wanted, None)
-        return self._receive(what, *fetched, None)
+            gathered = self._gather(value, wanted, None)
+        return self._receive(what, *gathered)
 
-    def _receive(self, what: str, value: Any, wanted: ArgumentSpec, declared: Any) -> Any:
-        if self._context is not None and not xcoms.is_xcom_arg(declared):
-            self._resolve_inside_objects(what, value)
-        return Receiver(self._subject(what), self._resolver, self.copies).receive(value, wanted)
+    def reference_to(self, pulled: Any) -> Any:
+        return None if pulled is None else self.resolve("pull_reference", pulled, _AS_REFERENCE)
 
-    def _resolve_inside_objects(self, what: str, value: Any) -> None:
-        """Airflow also puts results into the template fields of an object in an argument."""
-        for level in walk.levels(value, strict=False):
-            for holder in level.only(*(cls for cls in level.types if cls.__module__ not in _NEVER_TEMPLATED)):
-                if id(holder) not in self._objects_seen and (names := tasks.nested_template_fields(holder)):
-                    self._objects_seen.add(id(holder))
-                    for name in names:
-                        setattr(holder, name, self.resolve(what, getattr(holder, name), AS_STORED))
+    def _gather(self, value: Any, wanted: ArgumentSpec, name: str | None) -> tuple[Any, ArgumentSpec]:
+        """An argument with plain references in it, and what is wanted of it. With a `name`, it is recorded."""
+        if self._context is None:
+            if isinstance(value, Previous):
+                raise ConfigError("refpass.previous needs a running task. In a unit test, pass the data itself.")
+            return value, wanted
+        if _is_field_of_a_reference(value):
+            raise ConfigError(
+                "this task is mapped over a single reference, and so over its fields. "
+                "Give the producer @refpass.output(chunk_rows=N), or have it return a list."
+            )
 
-    def _subject(self, what: str) -> str:
-        return what if self._context is None else f"{what} of task {self._context['ti'].task_id!r}"
+        takes_events = wanted.is_data and is_asset(value)
+        wanted = wanted.as_rows() if takes_events else wanted  # however many events there are
+        with stored.references_kept():
+            earlier = self._earlier_results(value, wanted, takes_events)
+            found = self._as_in_xcom(self._regathered(value, self._declared.get(name) if name else None))
+        if name and (node := origins.of_argument(self._task, name, found, earlier)) is not None:
+            self._record[name] = node
 
-    @cached_property
-    def _task(self) -> Any:
-        """The task as the DAG defined it, before its arguments were rendered."""
-        return self._context["dag"].get_task(self._context["ti"].task_id)
+        if earlier:
+            found = walk.replace(found, lambda part: id(part) in earlier, lambda part: earlier[id(part)].value)
+        return incoming.with_lines_read(found, wanted), wanted
+
+    def _earlier_results(self, value: Any, wanted: ArgumentSpec, takes_events: bool) -> dict[int, Earlier]:
+        """What each `previous` or asset in an argument stands for, by its id."""
+        asked = [each for level in walk.levels(value, strict=False) for each in level.only(Previous)]
+        if not asked and not takes_events:
+            return {}
+        from refpass.airflow.history import results
+
+        found = {id(value): results.of_triggering_events(value, wanted, self._context)} if takes_events else {}
+        for each in asked:
+            found[id(each)] = results.of_previous(each, wanted if each is value else AS_STORED, self._context)
+        return {key: each._replace(value=self._as_in_xcom(each.value)) for key, each in found.items()}
+
+    def _as_in_xcom(self, value: Any) -> Any:
+        """Lazy sequences as lists, and each Stored as its reference."""
+        cls = type(value)
+        if cls is Stored:
+            is_for_airflow = value.ref.get("serde")
+            return reading.through_airflow(value.ref, self._resolver) if is_for_airflow else stored.as_references(value)
+        if cls is FanIn or xcoms.is_lazy_results(cls):
+            return FanIn(map(self._as_in_xcom, value if cls is FanIn else xcoms.fetch_all(value)))
+        if xcoms.is_lazy_view(cls):
+            return list(map(self._as_in_xcom, xcoms.fetch_all(value)))
+        if walk.is_container(cls) and _holds_stand_ins(value):
+            return walk.Walker().rebuild(value, self._as_in_xcom)
+        return value
 
     def _regathered(self, value: Any, declared: Any) -> Any:
         """A fan-in as a list, whatever Airflow made of one with no instance or only one."""
-        if not _holds_results(declared):
+        if isinstance(value, FanIn) or not _holds_results(declared):
             return value
-        if xcoms.is_plain_arg(declared) and readers.is_fan_in(declared.operator, self._task):
+        if xcoms.is_plain_arg(declared) and graph.is_fan_in(declared.operator, self._task):
             found = xcoms.results_of_group(declared, value, self._context["ti"])
             return FanIn(found) if type(found) is list else found
         if type(declared) is dict and type(value) is dict:
@@ -193,63 +208,71 @@ class TaskInputs:
             return walk.with_members(value, map(self._regathered, value, declared))
         return value
 
-    def _plain(self, value: Any) -> Any:
-        """Lazy sequences fetched, and the backend's envelopes opened."""
-        cls = type(value)
-        if xcoms.is_lazy_results(cls) or cls is FanIn:
-            return FanIn(map(self._plain, value if cls is FanIn else xcoms.fetch_all(value)))
-        if xcoms.is_lazy_view(cls):
-            return list(map(self._plain, xcoms.fetch_all(value)))
-        if envelopes.is_envelope(value):
-            return envelopes.unwrap(value, self._resolver)
-        if envelopes.is_mapped_item(value):
-            return self._item_of(value[1])
-        if cls is tuple and len(value) == 2 and type(value[0]) is str and _is_field_of_a_reference(*value):
-            raise ConfigError(
-                "this task is mapped over a single reference, and so over its fields. "
-                "Give the producer @refpass.output(chunk_rows=N), or have it return a list."
-            )
-        return walk.Walker().rebuild(value, self._plain) if walk.is_container(cls) and _needs_work(value) else value
+    def _push_record(self) -> None:
+        """Before any data is read, so that it is there if reading fails or the worker is killed."""
+        if not self._record or compat.current_context() is None:
+            return
+        ti = self._context["ti"]
+        if not tasks.is_resumed(ti) and not ti.task.__dict__.get(_HAS_RECORD):
+            ti.task.__dict__[_HAS_RECORD] = True  # a sensor's function is called again and again
+            ti.xcom_push(xcoms.INPUTS_KEY, inputs_record.pack(self._record))
 
-    def _item_of(self, ref: Ref) -> Any:
-        """Without the backend, Airflow maps over the envelope as a dict, and every instance gets its only item."""
-        expansion = tasks.expansion(self._task)
-        if (
-            not isinstance(expansion, dict)
-            or len(expansion) > 1
-            or not tables.is_list_type(ref.get("type"))
-            or ref.get("serde")
-        ):
-            raise ConfigError("this worker lacks the XCom backend. Set [core] xcom_backend to refpass.XComBackend.")
-        return self._resolver.resolve(ref).item(self._context["ti"].map_index)
+    def _receive(self, what: str, value: Any, wanted: ArgumentSpec) -> Any:
+        store = None if self._context is None else self._store
+        return Receiver(self._subject(what), self._resolver, self.copies, store=store).receive(value, wanted)
+
+    def _store(self, small_value: Any) -> Ref:
+        from refpass.airflow.runtime import sending
+
+        return sending.store_input(small_value, self._context["ti"])
+
+    def _subject(self, what: str) -> str:
+        return what if self._context is None else f"{what} of task {self._context['ti'].task_id!r}"
+
+    @cached_property
+    def _task(self) -> Any:
+        """The task as the DAG defined it, before its arguments were rendered."""
+        return self._context["dag"].get_task(self._context["ti"].task_id)
+
+    @cached_property
+    def _declared(self) -> dict[str, Any]:
+        return graph.declared(self._task)
+
+
+def _are_arguments(args: Any, kwargs: Any) -> bool:
+    return isinstance(args, list | tuple) and isinstance(kwargs, dict)
+
+
+def _by_name(function: Function, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    named = dict(zip(signatures.positional_names(function, len(args)), args, strict=True))
+    if twice := named.keys() & kwargs.keys():
+        inspect.signature(function).bind_partial(*args, **dict.fromkeys(twice))  # Python's own error
+    return named | kwargs
+
+
+def _split(named: dict[str, Any], positional: int) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    pairs = list(named.items())
+    return tuple(value for _, value in pairs[:positional]), dict(pairs[positional:])
 
 
 def _holds_results(declared: Any) -> bool:
     return any(any(map(xcoms.is_plain_arg, level.items)) for level in walk.levels(declared, strict=False))
 
 
-def _references_to_convert(value: Any) -> list[Ref]:
-    """The stored values in an argument. FanIn is no plain list, so a walk does not enter it by itself."""
-    found = []
-    for level in walk.levels(value, strict=False):
-        found += list(filter(is_stored, level.only(dict))) if placeholders.has_refs(level) else []
-        found += [ref for fan_in in level.only(FanIn) for ref in _references_to_convert(list(fan_in))]
-    return found
+def _holds_stand_ins(value: Any) -> bool:
+    types = {cls for level in walk.levels(value, strict=False) for cls in level.types}
+    return any(cls in (Stored, FanIn) or xcoms.is_lazy_results(cls) or xcoms.is_lazy_view(cls) for cls in types)
 
 
-def _outside_input(context: Context) -> str:
-    """Whoever triggers a run writes these, and a reference in them can reach an argument in many ways."""
-    params = context.get("params") or {}
-    return repr([getattr(context.get("dag_run"), "conf", None), {name: params[name] for name in params}])
+def _stored_references(value: Any) -> Iterator[Ref]:
+    """FanIn is no plain list, so a walk does not enter it by itself."""
+    yield from outline.refs(value)
+    for fan_in in walk.find(value, lambda item: type(item) is FanIn):
+        yield from _stored_references(list(fan_in))
 
 
-def _is_field_of_a_reference(key: str, value: Any) -> bool:
+def _is_field_of_a_reference(item: Any) -> bool:
+    if type(item) is not tuple or len(item) != 2 or type(item[0]) is not str:
+        return False
+    key, value = item
     return (key == "refpass" and type(value) is int) or (key == "checksum" and str(value).startswith("xxh3:"))
-
-
-def _needs_work(value: Any) -> bool:
-    return any(
-        any(cls is FanIn or xcoms.is_lazy_results(cls) or xcoms.is_lazy_view(cls) for cls in level.types)
-        or any(map(envelopes.is_envelope, level.only(dict)))
-        for level in walk.levels(value, strict=False)
-    )

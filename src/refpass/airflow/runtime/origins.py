@@ -3,17 +3,17 @@
 from typing import Any
 
 from refpass.airflow.compat import Operator, tasks, xcoms
-from refpass.airflow.dag import readers
-from refpass.airflow.history.results import Earlier
+from refpass.airflow.dag import graph
+from refpass.airflow.history.previous import Earlier
 from refpass.handoff import inputs_record
 from refpass.handoff.incoming import FanIn
 from refpass.handoff.inputs_record import Node
-from refpass.handoff.placeholders import UNPACKED_FIELDS
+from refpass.handoff.options import UNPACKED_FIELDS
 
 
 def of_argument(task: Operator, name: str, value: Any, earlier: dict[int, Earlier]) -> Node | None:
     """`earlier` has what each `previous` or asset stood for, by its id. None if no result is in the argument."""
-    declared, expansion = readers.declared(task), tasks.expansion(task)
+    declared, expansion = graph.declared(task), tasks.expansion(task)
     if declared.get(name) is not None:
         node = _Describer(task, earlier).describe(declared[name], value, is_element=False)
     else:  # it is mapped, or comes from a result that holds several arguments
@@ -39,12 +39,12 @@ class _Describer:
             node: Node = {"task": declared.operator.task_id, "key": declared.key}
             if is_element:
                 node["digest"] = inputs_record.digest(value)
-            elif readers.is_fan_in(declared.operator, self._task):
+            elif graph.is_fan_in(declared.operator, self._task):
                 node["all"] = True
             # `expand_kwargs` renders templates in what it passes, so an element may hold a secret.
             return _with_value(node, value, only_references=is_element)
         if found := self._earlier.get(id(value)):
-            node = {"runs": list(map(list, found.origins)), "all": found.is_several}
+            node = {"runs": list(map(list, found.origins)), "all": isinstance(found.value, FanIn)}
             return _with_value(node, found.value, only_references=False) | ({"joins": True} if found.is_asset else {})
         if group_argument := xcoms.group_argument(declared):
             expansion, member = group_argument

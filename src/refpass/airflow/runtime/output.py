@@ -1,35 +1,29 @@
-"""A running task's result and pushed values, stored and sent on as references."""
+"""The result and the pushed values of a running task with `output`, stored and sent on as references."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
+from functools import partial
 from typing import Any
 
 from refpass import formats
-from refpass.airflow import compat, connections, settings
+from refpass.airflow import compat, connections, stored
 from refpass.airflow.compat import Context, tasks, xcoms
-from refpass.airflow.compat.assets import is_asset, outlet_extras
+from refpass.airflow.compat.assets import EXTRA_KEY, is_asset, outlet_extras
 from refpass.airflow.compat.xcoms import RETURN_KEY
-from refpass.airflow.dag import needs
-from refpass.airflow.dag.readers import DagReaders, Reader
-from refpass.airflow.dag.spec import Output, is_enabled
-from refpass.airflow.history import recording
-from refpass.airflow.history.results import EXTRA_KEY
-from refpass.airflow.runtime import delivery, uri_template
-from refpass.airflow.runtime.delivery import Delivery
+from refpass.airflow.dag import graph
+from refpass.airflow.history import cleaning, recording
+from refpass.airflow.runtime import sending, uri_template
 from refpass.airflow.runtime.inputs import TaskInputs
+from refpass.airflow.serializer import Trial
 from refpass.errors import ConfigError, LossyValue, about
-from refpass.handoff import placeholders, results, separating, xcom
-from refpass.handoff.annotations import AS_STORED, ArgumentSpec
+from refpass.handoff import outline, results, xcom
+from refpass.handoff.annotations import ArgumentSpec
 from refpass.handoff.contracts import Skip
-from refpass.handoff.needs import Needs
-from refpass.handoff.placeholders import Outliner, Placeholder
-from refpass.handoff.results import PlannedResult, Rules
-from refpass.reference import is_ref
-from refpass.storage import names, uri
+from refpass.handoff.options import Output, Write
+from refpass.reference import WRITTEN_BY_A_TASK, is_ref
+from refpass.storage import uri
 from refpass.storage.store import log
 from refpass.transfer.destination import Destination, WriteOptions
-from refpass.values import plain_rows
 
 # Where multiple_outputs is only inferred, a dict of more keys than this is data, and not some named results.
 _MAX_SPLIT_KEYS = 100
@@ -41,11 +35,10 @@ class TaskOutput:
     def __init__(
         self, output: Output, context: Context, arguments: Mapping[str, Any], promised: ArgumentSpec, *, all_keys: bool
     ) -> None:
-        self._all_keys = all_keys or not promised.is_record
         self._output, self._context, self._promised, self._ti = output, context, promised, context["ti"]
+        self._is_split_inferred = promised.is_record and not all_keys
         self._subject = f"task {self._ti.task_id!r}"
-        self._open = connections.resolver().open_store
-        self._push, self._own_keys = self._ti.xcom_push, set[str]()
+        self._push = self._ti.xcom_push
         self._own: uri.Location | None
         with about(self._subject):
             self._own, self._suffix = uri_template.render(output.uri, context, arguments) if output.uri else (None, "")
@@ -62,156 +55,143 @@ class TaskOutput:
             with about(self._subject):
                 self._recorder.close()
 
-    @cached_property
-    def _readers(self) -> list[Reader]:
-        dag = self._context["dag"]
-        return DagReaders(dag).of_task(dag.get_task(self._ti.task_id))
-
-    def _destination(self, key: str, *, fixed_path: bool) -> Destination:
-        ti, location = self._ti, self._own
-        if location is None or (self._suffix and not fixed_path):
-            location = settings.base_for_writing(getattr(ti.task, "executor", None))
-        # A push beside a fixed file path goes to base_uri, for which the task's connection may be the wrong one.
-        if self._output.conn_id and (location is self._own or self._own is None):
-            location = location._replace(conn_id=self._output.conn_id)
-        if self._suffix and fixed_path:
-            return Destination(self._open(location), location.uri, self._suffix, ti.task_id)
-        stem = names.task_stem(names.owner(ti.dag_id, ti.run_id, ti.task_id), key, ti.map_index, ti.try_number)
-        return Destination(self._open(location), uri.join(location.uri, stem), "", ti.task_id)
-
-    def _decide(self, key: str, value: Any, output: Output, subject: str, **options: Any) -> Delivery:
-        readers = [reader for reader in self._readers if reader.key in (key, None)]
-        return delivery.decide(subject, value, readers, output, is_enabled=is_enabled(self._context["dag"]), **options)
-
-    def _decide_key(self, key: str, value: Any, *, is_member: bool) -> Delivery:
-        """Of the task's options, only these apply to a key beside its result."""
-        output = Output(exact=self._output.exact, by_enable=self._output.by_enable)
-        return self._decide(key, value, output, f"key {key!r} of {self._subject}", is_member=is_member)
-
-    def _send(self, key: str, decided: Delivery, *, fixed_path: bool) -> Any:
-        """Write what must be stored, and return what goes through XCom."""
-
-        def write(planned: PlannedResult) -> Any:
-            if not planned.needs_storage:
-                return planned.outline
-            return results.write(planned, decided.rules, self._destination(key, fixed_path=fixed_path))
-
-        try:
-            sent = write(decided.plan())
-        except LossyValue:
-            if (planned := decided.plan_through_airflow()) is None:
-                raise
-            sent = write(planned)
-        if self._recorder:
-            self._recorder.add(key, sent, decided.value)
-        return sent
-
-    def pushed(self, key: str, value: Any) -> Any:
-        """What goes through XCom for an `xcom_push`."""
-        self._own_keys.add(key)
-        if xcoms.is_airflows_own_key(key):
-            return value
-        with about(f"key {key!r} of {self._subject}"):
-            return self._send_key(key, self._decide_key(key, self._fetched(value), is_member=False))
-
-    def _send_key(self, key: str, decided: Delivery) -> Any:
-        sent = self._send(key, decided, fixed_path=False)
-        self._keep(sent, always=False)
-        return sent
-
-    def _fetched(self, value: Any) -> Any:
-        """A task without `inputs` may pass on its fan-in, which is still a lazy sequence."""
-        return (
-            xcoms.fetch_all(value) if xcoms.is_lazy_results(type(value)) or xcoms.is_lazy_view(type(value)) else value
-        )
-
     def of_function(self, value: Any) -> Any:
         """What the task's function returns to its operator. Only some operators make that the task's result."""
         cls = type(self._ti.task)
         if tasks.is_sensor_result(value):
             return type(value)(value.is_done, self.publish(value.xcom_value) if value.is_done else None)
-        if tasks.is_sensor(cls) or (tasks.is_short_circuit(cls) and not value) or _is_assets(value):
+        if tasks.is_sensor(cls) or (tasks.is_short_circuit(cls) and not value):
             return value
         if tasks.is_short_circuit(cls) or (tasks.is_python_operator(cls) and not tasks.decides_what_runs(cls)):
             return self.publish(value)
+
         is_a_decision = tasks.decides_what_runs(cls) or value is None or type(value) is str
-        if not self._output.by_enable and (
-            self._output.uri or self._output.chunk_rows or self._drift or not is_a_decision
-        ):
+        if self._output.uri or self._output.chunk_rows or self._drift or not is_a_decision:
             raise ConfigError(
                 f"{self._subject}: {tasks.label(cls)} uses its function's result itself, so `output` cannot store it. "
                 f"Remove it from the function, and build the task with refpass.output({cls.__name__})."
             )
-        with about(self._subject), _skipping():
-            results.check_only(value, Rules(self._subject, contract=self._output.contract), quiet=True)
+        with about(self._subject), skipping():
+            results.check_only(value, Write(self._subject, self._output), quiet=True)
         return value
 
     def publish(self, value: Any) -> Any:
         """What the task returns to Airflow."""
-        output, task, value = self._output, self._ti.task, self._fetched(value)
-        has_events = not output.by_enable and any(True for _ in outlet_extras(self._context))
-        with about(self._subject), _skipping():
-            if not (task.do_xcom_push or output.uri or has_events):
-                results.check_only(value, Rules(self._subject, contract=output.contract, drift=self._drift), quiet=True)
+        value = xcoms.as_list_if_lazy(value)
+        if _is_assets(value) or self._fails_airflows_check(value):
+            return value
+        has_events = any(True for _ in outlet_extras(self._context))
+        with about(self._subject), skipping():
+            if not (self._ti.task.do_xcom_push or self._output.uri or has_events):
+                results.check_only(value, Write(self._subject, self._output, self._drift), quiet=True)
                 return value
             value = self._passed_on(value) if is_ref(value) else value
-            split = {key: self._decide_key(key, value[key], is_member=True) for key in self._keys_to_split(value)}
-            pointers = self._pointer_keys(value) - split.keys()
-            options = {"promised": self._promised, "wants_pointer": bool(pointers), "drift": self._drift}
-            decided = self._decide(RETURN_KEY, value, output, self._subject, **options)
-            sent = self._send(RETURN_KEY, decided, fixed_path=True)
-            for key in sorted(pointers):
-                self._push(key, _pointer(sent, key))
+            split_keys = self._keys_to_split(value)
+            sent, for_xcom = self._send_result(value, split_keys)
             attached = self._attach(sent) if has_events and sent is not None else None
-            # With `keep`, an asset's data goes when its turn comes.
-            is_kept = (
-                (attached is not None and not output.keep)
-                or tasks.is_dag_result(task)
-                or (sent is value and output.uri)
-            )
-            self._keep([sent, attached], always=bool(is_kept))
-        task.multiple_outputs = False  # Airflow would split a reference into its fields
-        for key, member in split.items():
-            with about(member.rules.subject):
-                self._push(key, sent[key] if _serves_key(sent, key, member) else self._send_key(key, member))
+            self._spare([sent, attached], always=self._outlives_the_run(value, sent, is_attached=attached is not None))
+
+        self._ti.task.multiple_outputs = False  # the keys are pushed here, each as it is stored
+        for key in split_keys:
+            self._push(key, self._member(key, value, sent))
+        if stored.holds_stored(for_xcom):
+            tasks.give_to_post_execute(self._ti.task, partial(stored.with_data, for_xcom))
+        return for_xcom
+
+    def _send_result(self, value: Any, split_keys: list[str]) -> tuple[Any, Any]:
+        """The result with plain references, and as it goes through XCom."""
+        output, task = self._output, self._ti.task
+        is_pointer = output.asks_for_a_file or bool(output.chunk_rows)
+        pointers = sending.pointer_keys(value, self._context, is_always_stored=is_pointer) if task.do_xcom_push else []
+        fields: dict[str, object] = {"pointer": True} if is_pointer else {}
+        if task.multiple_outputs and type(value) is dict and len(split_keys) < len(value):
+            fields["unsplit"] = True
+        write = Write(
+            self._subject,
+            output,
+            self._drift,
+            fields,
+            promises_data=not self._promised.is_optional,
+            promises_scalars=self._promised.is_list_of_scalars,
+            needs_path=bool(pointers),
+        )
+        write = sending.with_dag_facts(write, self._context, RETURN_KEY)
+        sent = self._send(RETURN_KEY, value, write, fixed_path=True)
+        sending.push_pointers(pointers, sent, self._push)
+        return sent, sending.for_xcom(sent, value, write)
+
+    def pushed(self, key: str, value: Any) -> Any:
+        """What goes through XCom for an `xcom_push`. Of the task's options, only `exact` applies to it."""
+        if xcoms.is_airflows_own_key(key):
+            return value
+        value, write = xcoms.as_list_if_lazy(value), self._write_of_key(key)
+        with about(write.subject):
+            sent = self._send(key, value, write, fixed_path=False)
+            self._spare(sent, always=False)
+        return sending.for_xcom(sent, value, write)
+
+    def _write_of_key(self, key: str) -> Write:
+        write = Write(f"key {key!r} of {self._subject}", Output(exact=self._output.exact))
+        return sending.with_dag_facts(write, self._context, key)
+
+    def _member(self, key: str, value: Any, sent: Any) -> Any:
+        """One key of a result with multiple outputs. What is stored with the result is not stored again."""
+        is_in_the_result = type(sent) is dict and not is_ref(sent) and key in sent
+        if is_in_the_result and outline.refs(sent[key]) and not self._write_of_key(key).is_unpacked:
+            return stored.wrapped(sent[key])
+        return self.pushed(key, value[key])
+
+    def _send(self, key: str, value: Any, write: Write, *, fixed_path: bool) -> Any:
+        open_destination = partial(self._destination, key, fixed_path=fixed_path)
+        try:
+            sent = sending.send(value, write, open_destination)
+        except LossyValue:
+            trial = Trial(value)
+            if write.needs_file or write.output.chunk_rows or not write.output.exact or not trial.is_unchanged():
+                raise
+            sent = sending.send_through_airflow(trial, write, open_destination)
+        if self._recorder:
+            self._recorder.add(key, sent, value)
         return sent
 
+    def _destination(self, key: str, *, fixed_path: bool) -> Destination:
+        ti, location = self._ti, self._own
+        if location is None or (self._suffix and not fixed_path):
+            location = sending.base_for(ti)
+        # A push beside a fixed file path goes to base_uri, for which the task's connection may be the wrong one.
+        if self._output.conn_id and (location is self._own or self._own is None):
+            location = location._replace(conn_id=self._output.conn_id)
+        if self._suffix and fixed_path:
+            return Destination(connections.open_store(location), location.uri, self._suffix, ti.task_id)
+        return sending.destination(xcoms.row_of(ti, key), ti.try_number, location)
+
+    def _fails_airflows_check(self, value: Any) -> bool:
+        """Such a value is handed to Airflow as it is, which then raises its own error about multiple_outputs."""
+        task = self._ti.task
+        if value is None or is_ref(value) or not (task.multiple_outputs and task.do_xcom_push):
+            return False
+        if not isinstance(value, Mapping):
+            return True
+        return not self._is_split_inferred and not all(isinstance(key, str) for key in value)
+
     def _keys_to_split(self, value: Any) -> list[str]:
-        """The keys of a dict that are pushed one by one."""
+        """The keys of a dict that are pushed one by one. `pulling.xcom_pull` finds the others in the result."""
         task = self._ti.task
         if not task.do_xcom_push or not isinstance(value, Mapping) or is_ref(value):
             return []
-        keys = [key for key in value if type(key) is str]
-        if task.multiple_outputs and (self._all_keys or len(keys) <= _MAX_SPLIT_KEYS or xcom.travels(value)):
+        keys = [key for key in value if isinstance(key, str)]
+        is_large = len(keys) > _MAX_SPLIT_KEYS and not xcom.travels(value) and not outline.holds_tables(value)
+        if task.multiple_outputs and not (self._is_split_inferred and is_large and type(value) is dict):
             return keys
-        asked = set() if self._output.by_enable else {reader.key for reader in self._readers} - {RETURN_KEY}
-        return [key for key in keys if key in asked and not self._has_pushed(key)]
-
-    def _pointer_keys(self, value: Any) -> set[str]:
-        """Those of `path`, `bucket`, `key` and `row_count` that a reader asks for, and that are not the task's own."""
-        output = self._output
-        if value is None or not self._ti.task.do_xcom_push:
-            return set()
-        is_stored = output.uri or output.format or output.chunk_rows or separating.is_part(type(value))
-        seen = needs.Stored() if is_stored else plain_rows.convert(value)
-        asked = {
-            each.key for each in self._readers if each.key in needs.POINTER_KEYS and needs.can_have_pointer(seen, each)
-        }
-        own = set(value) if isinstance(value, Mapping) and not is_ref(value) else set()
-        return {key for key in asked - own if key and not self._has_pushed(key)}
-
-    def _has_pushed(self, key: str) -> bool:
-        ti = self._ti
-        if key in self._own_keys or not tasks.is_resumed(ti):
-            return key in self._own_keys
-        return ti.xcom_pull(task_ids=ti.task_id, key=key, map_indexes=ti.map_index) is not None
+        asked = graph.asked_keys(self._context["dag"].get_task(self._ti.task_id))
+        return [key for key in keys if key in asked and not sending.has_pushed(self._ti, key)]
 
     def _passed_on(self, ref: Any) -> Any:
         """A returned reference travels as itself, and its data is read only to be checked or cut into chunks."""
         output = self._output
         if output.chunk_rows or output.contract.check or self._drift:
             self._inputs = TaskInputs(self._context)  # a copy that it makes lasts as long as it does
-            data = self._inputs.resolve("the result", ref, AS_STORED)
+            data = self._inputs.resolve("the result", ref)
             if output.chunk_rows:
                 return data
             output.contract.enforce_check(data)
@@ -223,57 +203,40 @@ class TaskOutput:
 
     def _attach(self, sent: Any) -> Any:
         """Put the result into each asset event, whose `extra` holds only plain JSON, and should stay small."""
-        if placeholders.refs(sent):
-            outline = sent if xcom.is_safe_json(sent) else Placeholder(sent, nested=True)
+        if outline.refs(sent):
+            attached = sent if xcom.is_safe_json(sent) else outline.Container(sent)
         else:
-            outline = Outliner(Needs(empty_inline=True), exact=True).outline(sent)
-        if placeholders.outermost(outline):
-            outline = results.store(outline, self._destination(RETURN_KEY, fixed_path=False), WriteOptions())
+            attached = outline.of_result(sent, Write(self._subject, promises_scalars=True))
+        if outline.outermost(attached):
+            destination = self._destination(RETURN_KEY, fixed_path=False)
+            attached = results.store(attached, destination, WriteOptions(fields=WRITTEN_BY_A_TASK))
         for extra in outlet_extras(self._context):
-            extra[EXTRA_KEY] = outline
+            extra[EXTRA_KEY] = attached
         if self._recorder:
-            self._recorder.add(RETURN_KEY, outline)
-        return outline
+            self._recorder.add(RETURN_KEY, attached)
+        return attached
 
-    def _keep(self, sent: Any, *, always: bool) -> None:
-        """Mark what `cleanup` could reach and must leave."""
-        if not (always or self._own) or not (refs := placeholders.refs(sent)):
-            return
-        base = settings.base()
-        run = uri.join(base.uri, *names.owner(self._ti.dag_id, self._ti.run_id, "")[:2], "")
-        for stem in {name.stem for ref in refs if (name := names.of_reference(ref)) and name.stem.startswith(run)}:
-            if always or (self._own and not self._suffix and stem.startswith(uri.join(self._own.uri, ""))):
-                with self._open(base._replace(conn_id=refs[0].get("conn_id"))).writer(stem + names.KEEP):
-                    pass
+    def _outlives_the_run(self, value: Any, sent: Any, *, is_attached: bool) -> bool:
+        is_for_an_asset = is_attached and not self._output.keep  # with `keep`, its data goes when its turn comes
+        is_passed_on_to_a_uri = sent is value and self._output.uri is not None
+        return is_for_an_asset or is_passed_on_to_a_uri or tasks.is_dag_result(self._ti.task)
+
+    def _spare(self, sent: Any, *, always: bool) -> None:
+        """Mark what `cleanup` must leave. That includes what is below the task's own prefix."""
+        refs = outline.refs(sent) if always or self._own else []
+        if self._own and not always:
+            refs = [ref for ref in refs if not self._suffix and uri.is_below(ref["path"], [self._own.uri])]
+        cleaning.spare(refs, self._ti)
 
 
 @contextmanager
-def _skipping() -> Iterator[None]:
+def skipping() -> Iterator[None]:
     try:
         yield
     except Skip as skip:
         raise compat.skip(str(skip)) from None
 
 
-def _serves_key(sent: Any, key: str, member: Delivery) -> bool:
-    """Whether the result holds this key in a form that suits the key's own readers, so that it is stored only once."""
-    if type(sent) is not dict or is_ref(sent) or key not in sent:
-        return False
-    if member.has_plain_readers or member.rules.needs.mapped_over or member.rules.needs.unpacked:
-        return False
-    return bool(placeholders.refs(sent[key])) or (xcom.travels(sent[key]) and not member.rules.needs.reference)
-
-
 def _is_assets(value: Any) -> bool:
     """Airflow makes outlets of the assets that a task returns."""
     return is_asset(value) or (type(value) is list and bool(value) and all(map(is_asset, value)))
-
-
-def _pointer(sent: Any, key: str) -> Any:
-    refs = placeholders.refs(sent)
-    if key == "row_count" and refs:
-        return sum(ref["row_count"] for ref in refs)
-    if len(refs) != 1 or refs[0].get("nested"):
-        raise ConfigError(f"a task asks for result[{key!r}], but the result is not one file. Return a single table.")
-    path = refs[0]["path"]
-    return path if key == "path" else uri.bucket_and_key(path)[key == "key"]

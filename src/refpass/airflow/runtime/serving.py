@@ -1,45 +1,45 @@
-"""While a task or a callback runs, `xcom_push` stores, and `xcom_pull` and `loop` give data."""
+"""While a decorated function runs, `xcom_push` stores, and `xcom_pull` also reads the plain references of `save`."""
 
 import asyncio
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any
 
-from refpass.airflow.compat import Context, TaskInstance, loops
+from refpass.airflow import stored
+from refpass.airflow.compat import Context, TaskInstance
 from refpass.airflow.runtime.inputs import TaskInputs
 from refpass.airflow.runtime.output import TaskOutput
 
 _OURS = "_is_refpass"
 
 
-@contextmanager
-def pulls_resolved(context: Context, inputs: TaskInputs) -> Iterator[None]:
-    pull, loop = context["ti"].xcom_pull, context.get("loop")
-    if loops.is_loop(loop):
-        context["loop"] = inputs.served_loop(loop)
-    try:
-        with _replaced(context["ti"], "xcom_pull", lambda *args, **kwargs: inputs.pulled(pull(*args, **kwargs))):
-            yield
-    finally:
-        if loops.is_loop(loop):
-            context["loop"] = loop
+def pulls_resolved(context: Context, inputs: TaskInputs) -> AbstractContextManager[None]:
+    pull = context["ti"].xcom_pull
+
+    def xcom_pull(*args: Any, **kwargs: Any) -> Any:
+        if stored.are_references_kept():  # for a template, or for `pull_reference`
+            return pull(*args, **kwargs)
+        with stored.references_kept():
+            pulled = pull(*args, **kwargs)
+        return inputs.resolve("an xcom_pull", pulled)
+
+    return _replaced(context["ti"], xcom_pull)
 
 
-@contextmanager
-def pushes_stored(context: Context, output: TaskOutput) -> Iterator[None]:
+def pushes_stored(context: Context, output: TaskOutput) -> AbstractContextManager[None]:
     push = context["ti"].xcom_push
 
-    def stored(key: str, value: Any, *args: Any, **kwargs: Any) -> Any:
+    def xcom_push(key: str, value: Any, *args: Any, **kwargs: Any) -> Any:
         return push(key, output.pushed(key, value), *args, **kwargs)
 
-    with _replaced(context["ti"], "xcom_push", stored):
-        yield
+    return _replaced(context["ti"], xcom_push)
 
 
 @contextmanager
-def _replaced(ti: TaskInstance, name: str, method: Callable[..., Any]) -> Iterator[None]:
-    """The method and its async twin, unless an outer call has replaced them already."""
+def _replaced(ti: TaskInstance, method: Callable[..., Any]) -> Iterator[None]:
+    """The method of this name and its async twin, unless an outer call has replaced them already."""
+    name = method.__name__
     if hasattr(getattr(ti, name), _OURS):
         yield
         return

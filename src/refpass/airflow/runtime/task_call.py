@@ -11,14 +11,14 @@ from typing import Any
 from refpass.airflow import compat
 from refpass.airflow.compat import Context, Operator, tasks
 from refpass.airflow.dag import signatures
-from refpass.airflow.dag.spec import Function, Output, TaskSpec, layers, output_of, specs_of
+from refpass.airflow.dag.spec import Function, TaskSpec, layers, output_of, specs_of
 from refpass.airflow.runtime import generators, serving
 from refpass.airflow.runtime.inputs import TaskInputs
-from refpass.airflow.runtime.output import TaskOutput
+from refpass.airflow.runtime.output import TaskOutput, skipping
 from refpass.errors import ConfigError, about
 from refpass.handoff import results
 from refpass.handoff.annotations import AS_STORED
-from refpass.handoff.contracts import Skip
+from refpass.handoff.options import Output, Write
 
 # What is running as the task already, so that a function that calls itself gets data back.
 _entered: ContextVar[tuple[TaskSpec, ...]] = ContextVar("refpass_entered", default=())
@@ -54,6 +54,12 @@ class _Call:
             raise
         if is_own and spec.function:
             context["ti"].task.show_return_value_in_logs = False
+        if is_own and spec.function and spec.inputs and tasks.is_python_operator(type(context["ti"].task)):
+            self._show_arguments(context["ti"].task)
+
+    def _show_arguments(self, task: Operator) -> None:
+        """`map_index_template` and callbacks read the arguments from the operator."""
+        task.op_args, task.op_kwargs = self.args, self.kwargs
 
     def _task_output(self, output: Output) -> TaskOutput:
         spec, task = self._spec, self._context["ti"].task
@@ -63,7 +69,7 @@ class _Call:
         parameters = inspect.signature(spec.function).parameters.values()
         named = {p.name: p.default for p in parameters if p.default is not p.empty} | self.kwargs
         named |= zip(signatures.positional_names(spec.function, len(self.args)), self.args, strict=True)
-        promised = AS_STORED if output.by_enable else signatures.spec_of(spec.function, "return", spec.local_names)
+        promised = signatures.spec_of(spec.function, "return", spec.local_names)
         return TaskOutput(output, self._context, named, promised, all_keys=spec.all_keys)
 
     @contextmanager
@@ -168,19 +174,15 @@ def _call_helper(spec: TaskSpec, function: Function, wrapper: Function, args: An
 
 
 def _context_among(arguments: list[Any], running: Context) -> Context:
-    """A callback is given its context, also where no task is running. A macro is given only `ti`."""
-    for argument in arguments:
-        if compat.is_context(argument):
-            return argument
-        if running is None and compat.is_task_instance(argument):
-            return {"ti": argument}
-    return running
+    """A callback is given its context, also where no task is running."""
+    return next(filter(compat.is_context, arguments), running)
 
 
 def _is_called_on_purpose(spec: TaskSpec, wrapper: Function, context: Context) -> bool:
     """Whether this is the function of some task, whose `output` is meant for that task."""
-    is_ours = spec.is_task or _is_entered(spec) or bool(spec.output and spec.output.by_enable)
-    return is_ours or any(_is_function_of(task, wrapper) for task in context["dag"].tasks)
+    if spec.is_task or _is_entered(spec):
+        return True
+    return any(_is_function_of(task, wrapper) for task in context["dag"].tasks)
 
 
 def _refuse_hidden_output(spec: TaskSpec, function: Function, context: Context) -> None:
@@ -200,13 +202,10 @@ def _checked(value: Any, spec: TaskSpec, function: Function) -> Any:
     subject = f"function {getattr(function, '__name__', '')!r}"
     if spec.output.contract == Output().contract:
         return value
-    with about(subject):
+    with about(subject), skipping():
         if isinstance(value, Iterator):
             raise ConfigError("its stream cannot be checked here. Move `output` to the task's own function.")
-        try:
-            results.check_only(value, results.Rules(subject, contract=spec.output.contract))
-        except Skip as skip:
-            raise compat.skip(str(skip)) from None
+        results.check_only(value, Write(subject, spec.output))
     return value
 
 
@@ -236,14 +235,3 @@ def before_operator(operator: Operator, context: Context, run: Callable[[], Any]
         raise
     if inputs.copies.is_used:
         operator.__dict__[_INPUTS] = inputs
-
-
-def after_operator(operator: Operator, context: Context, result: Any, run: Callable[[Any], Any]) -> Any:
-    if not tasks.has_users_post_execute(type(operator)):
-        return run(result)
-    inputs = TaskInputs(context)
-    try:
-        with serving.pulls_resolved(context, inputs):
-            return run(inputs.resolve("the result", result, AS_STORED))
-    finally:
-        inputs.copies.remove()

@@ -8,9 +8,10 @@ from typing import Any
 from jinja2 import StrictUndefined, meta
 
 from refpass import formats
+from refpass.airflow import templates
 from refpass.airflow.compat import Context
-from refpass.airflow.dag.spec import is_template
 from refpass.errors import ConfigError, brief
+from refpass.handoff.options import is_template
 from refpass.storage import names, uri
 from refpass.storage.uri import Location
 
@@ -55,7 +56,7 @@ def _text(template: str, context: Context, arguments: Mapping[str, Any]) -> str:
 
     try:
         environment = context["dag"].get_template_env(force_sandboxed=True)
-        environment = environment.overlay(undefined=StrictUndefined, finalize=finalize)
+        environment = environment.overlay(undefined=StrictUndefined, finalize=templates.printing(finalize))
         # Only the names in use, since 2.x warns about each deprecated one that is read.
         used = meta.find_undeclared_variables(environment.parse(template))
         return str(environment.from_string(template).render({n: context[n] for n in used if n in context} | added))

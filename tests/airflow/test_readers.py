@@ -1,8 +1,8 @@
-"""Readers without `inputs` get what they got before refpass, or the producer fails and names the fix."""
+"""Whoever reads a stored result gets the data, with or without a decorator."""
 
 import datetime as dt
-import logging
 from collections import defaultdict
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -11,8 +11,9 @@ import pandas as pd
 import pytest
 
 import refpass
+from refpass.airflow import metadata_db
 from tests.rig import airflow
-from tests.rig.airflow import ObjectStoragePath, TriggerDagRunOperator, task
+from tests.rig.airflow import ObjectStoragePath, task
 from tests.rig.same import assert_same
 
 pytestmark = pytest.mark.usefixtures("base")
@@ -35,59 +36,72 @@ def f_string(task_id, text, *results):
     list(results) >> echo(task_id, text.format(*results))
 
 
-def template(task_id, value, expression, **options):
-    """A producer, and a task that returns the template, in which `it` is the producer's result."""
-    text = expression.replace("it", f"ti.xcom_pull('{task_id}')", 1)
-    producer(task_id, value, **options) >> echo(f"{task_id}_text", text)
+def labels(run):
+    sql = "SELECT rendered_map_index FROM task_instance WHERE dag_id = :dag AND task_id = 'labelled'"
+    with metadata_db.connect() as db:
+        return [label for (label,) in db.rows(sql, dag=run.dag_id)]
 
 
-def test_templates_and_f_strings_get_values_or_the_pointer(logged):
+def test_no_rows_are_false_for_a_branch_and_a_condition():
     with airflow.dag() as dag:
-        f_string(
-            "sql",
-            "where n = {} and day = '{}'",
-            producer("sum", FRAME.cents.sum()),
-            producer("day", dt.date(2026, 3, 1)),
+        nothing = producer("nothing", [])
+        task.branch(task_id="branch")(lambda rows: "some" if rows else "none")(nothing) >> [
+            echo("some", 1),
+            echo("none", 1),
+        ]
+        (
+            nothing
+            >> task.run_if(lambda context: bool(context["ti"].xcom_pull("nothing")))(task(lambda: 1)).override(
+                task_id="guarded"
+            )()
         )
-        template("ids", list(range(20_000)), "{{ it | length }}")
-        template("records", RECORDS, "{% for r in it %}{{ r.Key }}{% endfor %}")
-        template("pointer", RECORDS, "{% set r = it %}{{ r.row_count }} {{ r.get('format') }}")
-        template(
-            "member", {"table": FRAME, "day": Decimal("1.5")}, "{% set r = it %}{{ r.day }} {{ r.table.row_count }}"
-        )
-        template("chunks", FRAME, "{{ it | sum(attribute='row_count') }}", chunk_rows=1)
-        template("own_key", {"path": "mine", "more": NAMES}, "{{ it.path }}")
-        template("printed", RECORDS, "{{ it }}")
+    states = airflow.run(dag).assert_green().states
+    assert [states[name] for name in ("some", "none", "guarded")] == ["skipped", "success", "skipped"]
+
+
+def test_a_loose_annotation_on_a_plain_task_changes_nothing():
+    seen = []
+
+    def take(records: dict, frame: dict):
+        seen.extend([records, frame])
+
+    with airflow.dag() as dag:
+        task(take)(producer("records", RECORDS), producer("frame", FRAME))
+    airflow.run(dag).assert_green()
+    assert_same(seen, [RECORDS, FRAME])
+
+
+@dataclass
+class Order:
+    id: int
+
+
+def test_a_plain_reader_gets_models_as_their_class():
+    seen = []
+    with airflow.dag() as dag:
+        many = producer("many", [Order(1)])
+        task(task_id="take")(lambda *given: seen.extend(given))(producer("one", Order(2)), many)
+        task(task_id="each")(lambda order: order.id).expand(order=many)
+    assert airflow.run(dag).assert_green().xcom("each[0]") == 1
+    assert seen == [Order(2), [Order(1)]]
+
+
+@pytest.mark.parametrize("value", [[1, 2], {1: 2}], ids=str)
+def test_airflows_own_check_of_multiple_outputs_stays_on(value):
+    with airflow.dag() as dag:
+        producer("split", value, multiple_outputs=True)
+    assert "multiple_outputs" in airflow.run(dag).error("split")
+
+
+def test_each_key_of_a_large_dict_can_be_pulled_although_it_has_no_row():
+    def prices() -> dict:
+        return {f"sku {n}": n for n in range(500)}
+
+    with airflow.dag() as dag:
+        made = refpass.task(prices)()
+        task(task_id="take")(lambda asked, ti: [asked, ti.xcom_pull("prices", key="sku 7")])(made["sku 3"])
     run = airflow.run(dag).assert_green()
-    assert run.xcom("sql") == "where n = 11 and day = '2026-03-01'"
-    texts = [run.xcom(f"{name}_text") for name in ("ids", "records", "pointer", "member", "chunks", "own_key")]
-    assert texts == ["20000", "k0k1k2", "3 json", "1.5 2", "2", "mine"]
-    assert "xxh3:" in run.xcom("printed_text")
-    warned = " ".join(logged(logging.WARNING))
-    assert "since the template in 'given' of task 'ids_text' reads" in warned and "prints the reference" in warned
-
-
-def test_template_files_and_what_they_include_are_read(tmp_path):
-    (tmp_path / "count.txt").write_text("{% include 'inner.txt' %}")
-    (tmp_path / "inner.txt").write_text("{{ ti.xcom_pull(task_ids='na' ~ params.rest) | length }}")
-    with airflow.dag(template_searchpath=str(tmp_path), params={"rest": "mes"}) as dag:
-        producer("names", NAMES) >> echo("count", "count.txt", templates_exts=[".txt"])
-    assert airflow.run(dag).assert_green().xcom("count") == "500"
-
-
-def test_what_cannot_be_served_fails_the_producer_and_the_advice_works():
-    with airflow.dag() as dag:
-        template("table", FRAME, "{{ it | length }}")
-        template("own_format", {"path": "mine"}, "{{ it.path }}", format="json")
-        both = producer("changed", {1: 2})
-        echo("plain", both), refpass.task(task_id="exact")(lambda given: None)(both)
-        template("conflict", RECORDS, "{% set r = it %}{{ r.path }} {{ r | length }}")
-        f_string("advised", "{}", refpass.task(task_id="step")(lambda frame: len(frame))(producer("source", FRAME)))
-    run = airflow.run(dag)
-    assert all("in a task with @refpass.inputs" in run.error(name) for name in ("table", "own_format"))
-    assert "would change it for task 'exact'" in run.error("changed")
-    assert "one reader asks for the pointer" in run.error("conflict")
-    assert run.xcom("advised") == "2"
+    assert (run.xcom("take"), len(run.xcoms())) == ([3, 7], 3)
 
 
 def test_plain_tasks_maps_and_map_index_templates_get_the_value_at_any_size():
@@ -101,17 +115,8 @@ def test_plain_tasks_maps_and_map_index_templates_get_the_value_at_any_size():
         labelled(lambda item: None).expand(item=producer("items", [{"name": "large", "more": NAMES}]))
     run = airflow.run(dag).assert_green()
     assert [run.xcom(name) for name in ("acc", "after", "keys[2]")] == [0.5, 1, "k2"]
-    assert run.xcom("items")[0]["name"] == "large"
-
-
-@pytest.mark.skipif(airflow.VERSION < (3, 0), reason="2.x looks for the other DAG in a file")
-def test_a_triggered_runs_conf_is_the_dict():
-    with airflow.dag() as child:
-        echo("unused", 1)
-    airflow.run(child)
-    with airflow.dag() as dag:
-        TriggerDagRunOperator(task_id="trigger", trigger_dag_id=child.dag_id, conf=producer("conf", {"names": NAMES}))
-    assert airflow.run(dag).assert_green().xcom("conf") == {"names": NAMES}
+    assert max(len(str(row)) for row in run.rows().values()) < 2048
+    assert airflow.VERSION >= (3, 4) or labels(run) == ["large"]
 
 
 def test_a_tasks_own_keys_win_over_the_pointer_and_other_tasks_are_left_alone(base):
@@ -182,7 +187,7 @@ def test_without_xcom_push_nothing_is_stored_unless_there_is_a_uri(base, tmp_pat
 @pytest.mark.parametrize("is_enabled", [False, True])
 def test_a_loops_previous_result_is_data(is_enabled):
     seen = []
-    make, inputs = (task, lambda function: function) if is_enabled else (refpass.task, refpass.inputs)
+    make = task if is_enabled else refpass.task
 
     def grow(*, loop=None):
         seen.append(loop.previous)
@@ -190,7 +195,7 @@ def test_a_loops_previous_result_is_data(is_enabled):
 
     with airflow.dag() as dag:
         body = airflow.task_group(group_id="body")(lambda: make(grow)())
-        body.loop(max_iterations=5, until=inputs(lambda *, loop: len(loop.result) == 2))
+        body.loop(max_iterations=5, until=lambda *, loop: len(loop.result) == 2)
         if is_enabled:
             refpass.enable()
     airflow.run(dag).assert_green()

@@ -1,0 +1,84 @@
+"""`pull_reference`, and the keys that stand for a part of a stored result."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from refpass.airflow import compat, stored
+from refpass.airflow.compat import TaskInstance, xcoms
+from refpass.airflow.compat.xcoms import RETURN_KEY
+from refpass.airflow.dag.spec import output_of
+from refpass.airflow.runtime import running
+from refpass.errors import ConfigError
+from refpass.reference import Ref
+
+POINTER_KEYS = frozenset({"path", "bucket", "key", "row_count"})
+
+
+def pull_reference(*args: Any, **kwargs: Any) -> Any:
+    """`xcom_pull` that gives the reference in place of the data, and reads nothing.
+
+    A value that was too small to be stored gets a file now, so that there is a reference at any size.
+
+    Args:
+        *args: The arguments of `xcom_pull`, such as the task's id.
+        **kwargs: Likewise, such as `key` or `map_indexes`.
+
+    Example:
+        path = refpass.pull_reference("extract")["path"]
+    """
+    from refpass.airflow.runtime.inputs import TaskInputs
+
+    context = compat.current_context() or running.context()
+    if context is None:
+        raise ConfigError("refpass.pull_reference needs a running task. Outside one, use refpass.Client.")
+    with stored.references_kept(TaskInputs(context).reference_to):
+        pulled = context["ti"].xcom_pull(*args, **kwargs)
+        return xcoms.fetch_all(pulled) if xcoms.is_lazy_results(type(pulled)) else pulled
+
+
+def xcom_pull(original: Callable[..., Any], ti: TaskInstance, *args: Any, **kwargs: Any) -> Any:
+    """A task with `output` pushes some keys only if its DAG shows that they are asked for. They exist regardless."""
+    pulled = original(ti, *args, **kwargs)
+    if pulled is not None and pulled is not kwargs.get("default"):
+        return pulled
+    asked = dict(list(inspect.signature(original).bind(ti, *args, **kwargs).arguments.items())[1:])
+    key = asked.get("key", RETURN_KEY)
+    if key in (None, RETURN_KEY) or xcoms.is_airflows_own_key(key) or not _may_have_output(ti, asked):
+        return pulled
+
+    with stored.references_kept():
+        result = original(ti, **asked | {"key": RETURN_KEY})
+    if not stored.is_stored(result) or result.ref.get("keep_type"):
+        return pulled
+    if result.ref.get("unsplit"):
+        return stored.with_data(result).get(key, pulled)
+    if key in POINTER_KEYS and result.ref.get("type") != "dict" and "path" in result.ref:
+        return pointer([result.ref], key)
+    return pulled
+
+
+def _may_have_output(ti: TaskInstance, asked: Mapping[str, Any]) -> bool:
+    task_id, dag = asked.get("task_ids"), getattr(getattr(ti, "task", None), "dag", None)
+    if not isinstance(task_id, str) or task_id == ti.task_id:
+        return False
+    if asked.get("dag_id") not in (None, ti.dag_id) or task_id not in getattr(dag, "task_dict", ()):
+        return True
+    return output_of(dag.get_task(task_id)) is not None  # type: ignore[union-attr]
+
+
+def pointer(refs: list[Ref], key: str) -> Any:
+    """The value of `path`, `bucket`, `key` or `row_count` for a result."""
+    from refpass.storage import uri
+
+    if key == "row_count" and refs:
+        return sum(ref["row_count"] for ref in refs)
+    if len(refs) != 1 or refs[0].get("nested"):
+        raise ConfigError(f"a task asks for result[{key!r}], but the result is not one file. Return a single table.")
+    if "parts" in refs[0] and refs[0]["type"] != "folder":
+        raise ConfigError(
+            f"the key {key!r} is pulled, but the result was stored in parts, since its producer did not know. "
+            f"Pass result[{key!r}] to this task in the DAG, or give the producer a uri that ends in a file's suffix."
+        )
+    path = refs[0]["path"]
+    return path if key == "path" else uri.bucket_and_key(path)[key == "key"]

@@ -1,0 +1,80 @@
+"""The data behind a Stored, for a reader that has no annotation to go by."""
+
+import sys
+from contextlib import suppress
+from functools import reduce
+from typing import Any
+
+from refpass.airflow import connections, settings, stored
+from refpass.airflow.compat import Context, xcoms
+from refpass.airflow.runtime import running
+from refpass.airflow.stored import Stored
+from refpass.errors import about
+from refpass.handoff import annotations
+from refpass.handoff.annotations import AS_STORED, ArgumentSpec
+from refpass.handoff.arguments import Receiver
+from refpass.handoff.resolver import Resolver
+from refpass.reference import Ref
+from refpass.storage import threads
+from refpass.values import models, tables
+
+_AT_ONCE = 16
+
+
+def resolver(context: Context | None = None) -> Resolver:
+    context = running.context() or context
+    return connections.resolver(settings.read_policy(outside_input=_outside_input(context) if context else ""))
+
+
+def _outside_input(context: Context) -> str:
+    """Whoever triggers a run writes these, and a reference in them can reach a reader in many ways."""
+    params = context.get("params") or {}
+    return repr([getattr(context.get("dag_run"), "conf", None), {name: params[name] for name in params}])
+
+
+def data_of(found: list[Stored]) -> list[Any]:
+    own = resolver()
+    for each in found:  # on this thread, where Airflow can be asked for a connection
+        with about(_subject(each.ref)):
+            own.resolve(each.ref)
+    return threads.each(lambda each: _data(each.ref, own), found, _AT_ONCE)
+
+
+def _data(ref: Ref, own: Resolver) -> Any:
+    if ref.get("serde"):
+        return through_airflow(ref, own)
+    return Receiver(_subject(ref), own, running.copies()).receive(ref, _as_returned(ref))
+
+
+def through_airflow(ref: Ref, own: Resolver) -> Any:
+    """A value that only Airflow's serializer can build."""
+    with about(_subject(ref)):
+        return xcoms.from_row_bytes(bytes(own.resolve(ref).whole()))
+
+
+def _as_returned(ref: Ref) -> ArgumentSpec:
+    """Models get their class again if this process has it. Nothing is imported because stored data names it."""
+    module, _, name = ref.get("model", "").partition(":")
+    with suppress(KeyError, AttributeError):
+        cls: Any = reduce(getattr, name.split("."), sys.modules[module])
+        if models.is_model(cls):
+            return annotations.parse(list[cls] if tables.is_list_type(ref["type"]) else cls)
+    return AS_STORED
+
+
+def members(container: Stored) -> Any:
+    with about(_subject(container.ref)):
+        return stored.wrapped(resolver().resolve(container.ref).whole())
+
+
+def item(of_list: Stored, position: int) -> Any:
+    """One item, for which only the piece that holds it is fetched."""
+    if "parts" not in of_list.ref or "model" in of_list.ref:
+        return of_list[position]
+    with about(_subject(of_list.ref)):
+        found = resolver().resolve(of_list.ref).item(position)
+    return stored.wrapped(found) if stored.is_container(of_list.ref) else found
+
+
+def _subject(ref: Ref) -> str:
+    return f"the XCom of task {ref['task']!r}" if "task" in ref else "an XCom"

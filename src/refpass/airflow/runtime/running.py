@@ -1,0 +1,54 @@
+"""The task that this process runs, and the copies of files that were made for its plain readers.
+
+Airflow's own current context is not enough: it ends before the result is pushed and the callbacks are called.
+"""
+
+from copy import copy
+from dataclasses import dataclass
+from threading import Lock
+from typing import TYPE_CHECKING
+
+from refpass.airflow.compat import Context
+
+if TYPE_CHECKING:
+    from refpass.transfer.copies import Copies
+
+
+@dataclass
+class _Running:
+    context: Context | None = None
+    copies: "Copies | None" = None
+
+
+_running = _Running()
+_lock = Lock()
+
+
+def start(task_context: Context) -> None:
+    _running.context = copy(task_context)  # a PythonOperator puts its arguments into the original
+
+
+def context() -> Context | None:
+    return _running.context
+
+
+def context_of(dag_id: str, run_id: str, task_id: str) -> Context | None:
+    """That of the running task, if it is this one."""
+    if _running.context is None:
+        return None
+    ti = _running.context["ti"]
+    return _running.context if (ti.dag_id, ti.run_id, ti.task_id) == (dag_id, run_id, task_id) else None
+
+
+def copies() -> "Copies":
+    from refpass.transfer.copies import Copies
+
+    with _lock:
+        _running.copies = _running.copies or Copies()
+        return _running.copies
+
+
+def end() -> None:
+    _running.context = None
+    if _running.copies:
+        _running.copies.remove()
