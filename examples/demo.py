@@ -31,8 +31,8 @@ def main():
 
     with closing(sqlite3.connect(HOME / "airflow.db")) as db:
         xcoms = dict(db.execute("SELECT task_id, value FROM xcom WHERE key = 'return_value' ORDER BY timestamp"))
-    ref = json.loads(xcoms["transform"])
-    print("\nThe task 'transform' returned a DataFrame. This went through XCom:\n")
+    ref = json.loads(xcoms["transform"])["__data__"]
+    print("\nThe task 'transform' returned a DataFrame. This went through XCom, as a refpass.Stored:\n")
     print("{\n" + ",\n".join(f"  {json.dumps(name)}: {json.dumps(value)}" for name, value in ref.items()) + "\n}\n")
     print(f"In XCom:    {len(xcoms['transform']):>9,} bytes")
     print(f"In storage: {ref['size']:>9,} bytes")
