@@ -75,6 +75,13 @@ class StorageError(RefpassError):
     """
 
 
+class StoreStalled(StorageError):
+    """The wait for a store was given up, since it made no progress or the task is ending. Ask it nothing more."""
+
+
+StoreStalled.__name__ = StorageError.__name__  # the name that logs show, and that the docs explain
+
+
 class ConfigError(RefpassError):
     """A URI, a template, an option or the wiring of a DAG is wrong, or an extra is missing.
 

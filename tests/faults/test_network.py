@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 import refpass
+from refpass.errors import StoreStalled
 from refpass.filters.read import Read
 from refpass.handoff import results
 from refpass.handoff.annotations import ArgumentSpec
@@ -48,6 +49,13 @@ def test_a_store_that_never_serves_fails_a_read_and_a_write(store, fault, behind
     with pytest.raises(refpass.StorageError, match=f"cannot write.*{reason}"):
         refpass.save(FRAME[:1], place, storage_options=options)
     assert refpass.load(ref, storage_options=bucket.options).equals(FRAME)
+
+
+def test_a_stalled_store_is_asked_nothing_more_and_is_logged_as_a_storage_error(s3, behind):
+    ref, asked = refpass.save([1], s3.uri, storage_options=s3.options), []
+    with pytest.raises(StoreStalled) as caught:
+        refpass.load(ref, storage_options=behind(s3, lambda method, path: asked.append(method) or "stall"))
+    assert (type(caught.value).__name__, asked) == ("StorageError", ["GET"])
 
 
 def test_a_stopped_store(monkeypatch):

@@ -18,7 +18,7 @@ from refpass.airflow.compat.runs import States
 from refpass.airflow.history import retention
 from refpass.airflow.history.index import Index
 from refpass.airflow.history.retention import Needed
-from refpass.errors import ConfigError, MissingData, RefpassError, brief, spooling
+from refpass.errors import ConfigError, MissingData, RefpassError, StoreStalled, brief, spooling
 from refpass.handoff.resolver import Resolver
 from refpass.storage import names, threads
 from refpass.storage.names import Name
@@ -168,9 +168,9 @@ def _carry_out(selected: Iterator[Any], store: Store | None) -> dict[str, Any]:
     def attempt(item: Any) -> tuple[Any, RefpassError | None]:
         try:
             store.delete(item[0])  # type: ignore[union-attr]
+        except StoreStalled:  # every other object would wait as long
+            raise
         except RefpassError as error:
-            if isinstance(error.__cause__, TimeoutError):  # every other object would wait as long
-                raise
             return item, error
         return item, None
 

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from refpass.errors import RefpassError
+from refpass.errors import RefpassError, StoreStalled
 from refpass.formats.checksums import Buffer
 from refpass.storage import threads
 
@@ -75,8 +75,10 @@ def writer(request: Request) -> Iterator[Callable[[Buffer], None]]:
             upload = _Upload(request, pool)
             yield upload.write
             upload.finish()
-    except Exception as error:
-        if upload and upload.upload_id and not isinstance(error.__cause__, TimeoutError):
+    except StoreStalled:  # the request to abort would wait as long again
+        raise
+    except Exception:
+        if upload and upload.upload_id:
             with suppress(RefpassError):  # the bucket's lifecycle rule removes what this leaves
                 request("abort_multipart_upload", UploadId=upload.upload_id)
         raise

@@ -7,7 +7,7 @@ from typing import IO, Any
 
 from xxhash import xxh3_64
 
-from refpass.errors import CorruptData, MissingData, RefpassError, StorageError, spooling
+from refpass.errors import CorruptData, MissingData, RefpassError, StorageError, StoreStalled, spooling
 from refpass.formats.checksums import Buffer, checksum
 from refpass.formats.spool import temporary_file
 from refpass.storage import threads
@@ -83,9 +83,9 @@ class VerifiedFile:
         try:
             with self._explained():
                 return self.store.read(self.uri, start, stop)
-        except StorageError as error:
-            if isinstance(error.__cause__, TimeoutError):  # another request would wait as long again
-                raise
+        except StoreStalled:  # another request would wait as long again
+            raise
+        except StorageError:
             # Stores refuse a range that starts past the end, as any range of an empty file does.
             self.check_size()
             if start >= self.entry["size"]:

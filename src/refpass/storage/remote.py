@@ -13,7 +13,7 @@ from fsspec import AbstractFileSystem
 from fsspec.asyn import sync
 from fsspec.callbacks import Callback
 
-from refpass.errors import MissingData, RefpassError, StorageError, spooling
+from refpass.errors import MissingData, RefpassError, StorageError, StoreStalled, spooling
 from refpass.formats.checksums import Buffer
 from refpass.storage import listing, multipart, names, schemes, threads
 from refpass.storage.schemes import Scheme
@@ -171,10 +171,10 @@ class RemoteStore:
         while not wait([outcome], _POLL_SECONDS).done:
             threads.raise_if_stopped(self._stop)
             if time.monotonic() >= deadline:
-                raise StorageError(
+                raise StoreStalled(
                     f"cannot {verb} {uri}: no progress for {self._timeout:g} seconds. "
                     "Check that the store is up and reachable, or raise [refpass] timeout."
-                ) from TimeoutError()
+                )
         return outcome
 
     def _explain(self, verb: str, uri: str, error: BaseException) -> RefpassError:

@@ -7,7 +7,7 @@ from contextvars import ContextVar, copy_context
 from threading import Event
 from typing import Any, TypeVar
 
-from refpass.errors import StorageError
+from refpass.errors import StoreStalled
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -18,9 +18,7 @@ _stops: ContextVar[tuple[Event, ...]] = ContextVar("refpass_stops", default=())
 
 def raise_if_stopped(also: Event | None = None) -> None:
     if any(stop.is_set() for stop in _stops.get()) or (also and also.is_set()):
-        raise StorageError(
-            "the transfer was stopped, since the task is ending. Run the task again."
-        ) from TimeoutError()
+        raise StoreStalled("the transfer was stopped, since the task is ending. Run the task again.")
 
 
 class Pool:

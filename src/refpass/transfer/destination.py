@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from refpass import formats, reference
-from refpass.errors import ConfigError, RefpassError
+from refpass.errors import ConfigError, RefpassError, StoreStalled
 from refpass.formats.checksums import Sink
 from refpass.formats.protocol import WriteStats
 from refpass.reference import Ref
@@ -63,8 +63,10 @@ class Destination:
         """No reference leads to what a failed write leaves, so this only saves space, and gives up easily."""
         try:
             yield
-        except Exception as error:
-            if not self.suffix and not isinstance(error.__cause__, TimeoutError):
+        except StoreStalled:  # each request to delete would wait as long again
+            raise
+        except Exception:
+            if not self.suffix:
                 with suppress(RefpassError):
                     while self._written:
                         self.store.delete(self._written.pop())
