@@ -71,8 +71,19 @@ def test_a_stopped_store(monkeypatch):
 @pytest.mark.parametrize("columns", [None, ["b"]])
 def test_a_download_that_is_always_damaged_is_never_data(fault, columns, s3, behind):
     ref = refpass.save(FRAME, f"{s3.uri}/", storage_options=s3.options)
-    with pytest.raises((refpass.StorageError, refpass.CorruptData)):  # the client may notice first
+    with pytest.raises(refpass.CorruptData if fault == "flip" else refpass.StorageError):
         refpass.load(ref, columns=columns, storage_options=behind(s3, lambda method, path: fault))
+
+
+def test_damage_that_the_s3_client_notices_is_corrupt_data(behind):
+    """Unlike MinIO, moto sends a checksum with a range, so the client compares it before refpass can."""
+    port = servers.free_port()
+    command = [servers.program("moto_server"), "-H", "127.0.0.1", "-p", port]
+    with servers.process(command, ready=lambda: servers.listens(port)):
+        bucket = s3_bucket(f"http://127.0.0.1:{port}")
+        ref = refpass.save([1, 2, 3], bucket.uri, storage_options=bucket.options)
+        with pytest.raises(refpass.CorruptData, match="does not match the checksum"):
+            refpass.load(ref, storage_options=behind(bucket, lambda method, path: "flip"))
 
 
 @pytest.mark.parametrize("fault", ["stall", "503", "cut", "flip"])

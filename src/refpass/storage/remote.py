@@ -13,12 +13,13 @@ from fsspec import AbstractFileSystem
 from fsspec.asyn import sync
 from fsspec.callbacks import Callback
 
-from refpass.errors import MissingData, RefpassError, StorageError, StoreStalled, spooling
+from refpass.errors import CorruptData, MissingData, RefpassError, StorageError, StoreStalled, spooling
 from refpass.formats.checksums import Buffer
 from refpass.storage import listing, multipart, names, schemes, threads
 from refpass.storage.schemes import Scheme
 from refpass.storage.store import ObjectInfo, Progress, secrets_in
 from refpass.storage.uri import bucket_and_key, redact
+from refpass.values.type_names import type_name
 
 _CHUNK = 16 * 2**20
 _IN_MEMORY = 2 * _CHUNK
@@ -29,6 +30,8 @@ _Result = TypeVar("_Result")
 # By default these clients hold hundreds of megabytes of a large file.
 _UPLOAD_OPTIONS = {schemes.GCS: {"chunksize": _CHUNK}, schemes.AZURE: {"max_concurrency": 4}}
 _DENIALS = ("forbidden", "denied", "authoriz", "authentic", "credentials", "expired", " 401", " 403")
+# What a client raises when it compares a download with the store's own checksum. These libraries are optional.
+_CHECKSUM_ERRORS = {"botocore.FlexibleChecksumError", "botocore.ChecksumError", "gcsfs.ChecksumError"}
 
 
 class RemoteStore:
@@ -181,6 +184,11 @@ class RemoteStore:
         """The store's own error is not chained, since its text may hold a secret."""
         cause = redact(f"{type(error).__name__}: {error}", secrets_in(self._fs.storage_options))
         cause = " ".join(cause.split())[:400].rstrip(".")
+        if verb == "read" and _is_damage(error):
+            return CorruptData(
+                f"{uri} does not match the checksum that the store sent with it. It was damaged on the way or in the "
+                "store. Try again, and if that does not help, clear the producing task to write it again."
+            )
         if isinstance(error, FileNotFoundError) or "NotFound" in cause:
             if verb in ("read", "delete"):
                 return MissingData(f"{uri} does not exist.")
@@ -191,6 +199,10 @@ class RemoteStore:
                 f"no permission to {verb} {uri} ({cause}). Check the credentials of {who}, and their rights."
             )
         return StorageError(f"cannot {verb} {uri} ({cause}). Check that the store is up and reachable, and try again.")
+
+
+def _is_damage(error: BaseException) -> bool:
+    return not _CHECKSUM_ERRORS.isdisjoint(map(type_name, type(error).__mro__))
 
 
 def _is_denial(error: BaseException, uri: str) -> bool:

@@ -21,7 +21,7 @@ class ObjectInfo(NamedTuple):
 
 
 class Store(Protocol):
-    """Each method raises MissingData or StorageError, and nothing else."""
+    """Each method raises MissingData or StorageError. `read` also raises CorruptData if its client notices damage."""
 
     conn_id: str | None
     workers: int
