@@ -48,7 +48,7 @@ class _Upload:
     def _send_held(self) -> None:
         chunk, self._held = self._held.getvalue(), io.BytesIO()
         while self._sending and (len(self._sending) + 1) * len(chunk) > _CHUNKS_AT_ONCE * _CHUNK:
-            self._sent.append(self._sending.popleft().result())
+            self._sent.append(threads.result_of(self._sending.popleft()))
         number = len(self._sent) + len(self._sending) + 1
         self._sending.append(self._pool.submit(self._send_chunk, number, chunk))
 
@@ -62,7 +62,7 @@ class _Upload:
             return
         if self._held.tell():
             self._send_held()
-        chunks = self._sent + [each.result() for each in self._sending]
+        chunks = self._sent + [threads.result_of(each) for each in self._sending]
         self._request("complete_multipart_upload", UploadId=self.upload_id, MultipartUpload={"Parts": chunks})
 
 

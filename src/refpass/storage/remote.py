@@ -25,7 +25,6 @@ _CHUNK = 16 * 2**20
 _IN_MEMORY = 2 * _CHUNK
 # Transfers wait for the network, so their number does not follow the CPUs. Each holds a part of about 8 MiB.
 _WORKERS = 16
-_POLL_SECONDS = 0.1
 _Result = TypeVar("_Result")
 # By default these clients hold hundreds of megabytes of a large file.
 _UPLOAD_OPTIONS = {schemes.GCS: {"chunksize": _CHUNK}, schemes.AZURE: {"max_concurrency": 4}}
@@ -171,7 +170,7 @@ class RemoteStore:
         threads.raise_if_stopped(self._stop)
         alive()
         threading.Thread(target=run, name="refpass-request", daemon=True).start()
-        while not wait([outcome], _POLL_SECONDS).done:
+        while not wait([outcome], threads.POLL_SECONDS).done:
             threads.raise_if_stopped(self._stop)
             if time.monotonic() >= deadline:
                 raise StoreStalled(

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import ContextVar, copy_context
 from threading import Event
 from typing import Any, TypeVar
@@ -12,6 +12,7 @@ from refpass.errors import StoreStalled
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
+POLL_SECONDS = 0.1
 # One event for each pool that this code runs inside of.
 _stops: ContextVar[tuple[Event, ...]] = ContextVar("refpass_stops", default=())
 
@@ -21,16 +22,32 @@ def raise_if_stopped(also: Event | None = None) -> None:
         raise StoreStalled("the transfer was stopped, since the task is ending. Run the task again.")
 
 
+def result_of(future: Future[_Result]) -> _Result:
+    """Use this in place of `future.result()`, which can sleep through a SIGTERM."""
+    _wait_until_done(future)
+    return future.result()
+
+
+def _wait_until_done(future: Future[Any]) -> None:
+    """Any thread may receive a signal, but only the main thread runs its handler, and only when it is awake."""
+    while not future.done():
+        wait([future], POLL_SECONDS)
+
+
 class Pool:
     """Threads for one transfer. No work is still running when its block ends."""
 
     def __init__(self, workers: int) -> None:
         self._executor, self._stop = ThreadPoolExecutor(workers, "refpass"), Event()
+        self._unfinished: set[Future[Any]] = set()
 
     def submit(self, work: Callable[..., _Result], *arguments: Any) -> Future[_Result]:
         context = copy_context()
         context.run(_stops.set, (*_stops.get(), self._stop))
-        return self._executor.submit(context.run, work, *arguments)
+        future = self._executor.submit(context.run, work, *arguments)
+        self._unfinished.add(future)
+        future.add_done_callback(self._unfinished.discard)
+        return future
 
     def __enter__(self) -> "Pool":
         return self
@@ -43,7 +60,10 @@ class Pool:
         if cls is not None and not issubclass(cls, Exception):
             self._stop.set()
         try:
-            self._executor.shutdown(cancel_futures=True)
+            self._executor.shutdown(wait=False, cancel_futures=True)
+            for future in self._unfinished.copy():
+                _wait_until_done(future)
+            self._executor.shutdown()
         finally:
             self._stop.set()
 
@@ -61,9 +81,9 @@ def ordered(
             pending.append(pool.submit(work, item))
             del item
             if len(pending) >= workers + ahead:
-                yield pending.popleft().result()
+                yield result_of(pending.popleft())
         while pending:
-            yield pending.popleft().result()
+            yield result_of(pending.popleft())
 
 
 def each(work: Callable[[_Item], _Result], items: Iterable[_Item], workers: int) -> list[_Result]:
