@@ -7,6 +7,7 @@ zones make no difference.
 import datetime as dt
 import math
 import re
+from array import array
 from collections.abc import Callable, Hashable
 from decimal import Decimal
 from enum import Enum
@@ -15,11 +16,8 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 from uuid import UUID
 
-import numpy as np
-import pyarrow as pa
-
 from refpass.values import walk
-from refpass.values.type_names import type_name
+from refpass.values.type_names import is_a, type_name
 
 
 class Domain(NamedTuple):
@@ -51,7 +49,7 @@ NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "m": 60 * 10**9, "
 _EPOCH = dt.date(1970, 1, 1).toordinal()
 _MICROSECOND = dt.timedelta(microseconds=1)
 _ISO_DATE = re.compile(r"\d{4}-?\d\d-?\d\d([T ].+)?")
-_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+_LARGEST_FLOAT32 = (2 - 2**-23) * 2**127
 
 
 def of_cell(cell: Any) -> Comparable | None:
@@ -61,9 +59,16 @@ def of_cell(cell: Any) -> Comparable | None:
 
 def of_wanted(value: Any) -> Comparable | None:
     """A value from a filter. A 32-bit float means the number that it prints as, as any float does."""
-    if isinstance(value, pa.Scalar):
+    if is_a(value, "pyarrow.Scalar"):
         value = value.as_py()
-    return of_cell(float(str(value)) if isinstance(value, np.float32 | np.float16) else value)
+    if is_a(value, "numpy.float32", "numpy.float16"):
+        value = float(str(value))
+    return of_cell(value)
+
+
+def nearest_float32(number: float) -> float:
+    """One that is too large becomes infinite."""
+    return array("f", [number])[0]
 
 
 def in_domain(wanted: Comparable, domain: Domain) -> Any:
@@ -83,7 +88,7 @@ def _as_number(number: int | float | Decimal, domain: Domain) -> Any:
     if domain == DECIMAL:
         return Decimal(repr(number)) if isinstance(number, float) else number
     if domain == FLOAT32 and -_LARGEST_FLOAT32 <= number <= _LARGEST_FLOAT32:
-        return float(np.float32(float(number)))
+        return nearest_float32(float(number))
     nearest = float(number)
     if isinstance(number, float) or Decimal(repr(nearest)) == number:
         return nearest
@@ -125,7 +130,7 @@ def _other(value: Any) -> Comparable:
 
 def _hashable(value: Any, walker: walk.Walker) -> Any:
     """So that `in` can look a list or a dict up in a set."""
-    value = value.tolist() if isinstance(value, np.ndarray) else value
+    value = value.tolist() if is_a(value, "numpy.ndarray") else value
     if isinstance(value, dict | list | tuple):
         members = walker.visit(value, walk.items(value), lambda member: _hashable(member, walker))
         return frozenset(zip(value, members, strict=True)) if isinstance(value, dict) else tuple(members)
@@ -150,6 +155,8 @@ def _datetime(moment: dt.datetime) -> Comparable:
 
 
 def _numpy_time(value: Any, domain: Domain) -> Comparable | None:
+    import numpy as np
+
     if np.isnat(value):
         return None
     unit, multiple = np.datetime_data(value.dtype)

@@ -4,8 +4,6 @@ from collections.abc import Callable, Hashable, Iterable
 from itertools import pairwise
 from typing import Any
 
-import numpy as np
-
 from refpass.errors import ConfigError, brief
 from refpass.filters import comparable
 from refpass.filters.comparable import FLOAT, FLOAT32, Comparable, Domain
@@ -96,8 +94,10 @@ def is_natural_order(categories: list[Any]) -> bool:
 
 
 def _narrowed(cell: Comparable | None) -> Comparable | None:
-    with np.errstate(over="ignore"):
-        return (FLOAT32, cell[1]) if cell and cell[0] == FLOAT and float(np.float32(cell[1])) == cell[1] else cell
+    if cell is None or cell[0] != FLOAT:
+        return cell
+    number = cell[1]
+    return (FLOAT32, number) if comparable.nearest_float32(number) == number else cell
 
 
 def _incomparable(label: Hashable, holds: str, value: object) -> ConfigError:

@@ -103,13 +103,9 @@ class TableScan:
         return mask
 
 
-def select_in_memory(value: Any, selection: Selection) -> Any:
-    """Some columns and rows of a table or of records that are not stored, by the same rules as for stored ones."""
-    if not selection.read.narrows:
-        return value
-    if not tables.is_table(value):
-        return selection.of_records(value)
-    kind = tables.kind_of(value)
-    encoded = kind.encode(value)
+def select(table: Any, selection: Selection) -> Any:
+    """Some columns and rows of a table in memory."""
+    kind = tables.kind_of(table)
+    encoded = kind.encode(table)
     rows = EncodedRows(encoded.take(0, encoded.rows), encoded.layout, range(encoded.rows))
     return decode_rows([TableScan(selection, encoded.layout, kind).narrow(rows)], kind)

@@ -1,18 +1,19 @@
 """One `Read` applied to one value, which may come in several pieces."""
 
+import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import reduce
 from itertools import chain, compress
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from refpass.errors import ConfigError, brief
 from refpass.filters import traits
-from refpass.filters.arrow import Mask
 from refpass.filters.conditions import Condition
 from refpass.filters.read import EVERYTHING, Read
-from refpass.values.columns.records import Record
+from refpass.values import tables
+
+if TYPE_CHECKING:
+    from refpass.filters.arrow import Mask
 
 
 class Selection:
@@ -46,24 +47,28 @@ class Selection:
         if not self.pieces_differ:
             self._check_labels()
 
-    def mask(self, test: Callable[[Condition], Mask]) -> Mask:
+    def mask(self, test: Callable[[Condition], "Mask"]) -> "Mask":
         """Which rows to keep, given the rows that pass each condition."""
-        return reduce(np.logical_or, (reduce(np.logical_and, map(test, clause)) for clause in self._clauses))
+        return reduce(operator.or_, (reduce(operator.and_, map(test, clause)) for clause in self._clauses))
 
-    def of_records(self, value: Any) -> list[Record]:
+    def of_records(self, value: Any) -> list[dict[Any, Any]]:
         if type(value) is not list or not all(isinstance(record, dict) for record in value):
             raise ConfigError("columns and filters need a table or a list of records. Remove them for this value.")
         self.meet(chain.from_iterable(value))
-
-        def test(condition: Condition) -> Mask:
-            was_float32 = traits.had(self._ref, traits.FLOAT32, condition.label)
-            cells = (record.get(condition.label) for record in value)
-            return np.array(condition.match(cells, was_float32=was_float32), bool)
-
-        records = list(compress(value, self.mask(test).tolist())) if self.conditions else value
+        records = self._matching(value) if self.conditions else value
         if self.read.columns is None:
             return records
         return [{label: record[label] for label in self.read.columns if label in record} for record in records]
+
+    def _matching(self, records: list[dict[Any, Any]]) -> list[dict[Any, Any]]:
+        import numpy as np
+
+        def test(condition: Condition) -> "Mask":
+            was_float32 = traits.had(self._ref, traits.FLOAT32, condition.label)
+            cells = (record.get(condition.label) for record in records)
+            return np.array(condition.match(cells, was_float32=was_float32), bool)
+
+        return list(compress(records, self.mask(test).tolist()))
 
     def finish(self) -> None:
         self._check_labels()
@@ -74,3 +79,14 @@ class Selection:
         """A misspelt column must not pass for one that is empty."""
         if self._met and (absent := [label for label in self.read.labels() if label not in self._met]):
             raise ConfigError(f"there is no column {brief(absent[0])}. Choose from {brief(list(self._met), 400)}.")
+
+
+def select_in_memory(value: Any, selection: Selection) -> Any:
+    """Some columns and rows of a table or of records that are not stored, by the same rules as for stored ones."""
+    if not selection.read.narrows:
+        return value
+    if not tables.is_table(value):
+        return selection.of_records(value)
+    from refpass.filters import scan
+
+    return scan.select(value, selection)

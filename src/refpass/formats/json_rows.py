@@ -9,8 +9,7 @@ from typing import Any, NamedTuple, TextIO
 import msgspec
 
 from refpass.errors import CorruptData, LossyValue, brief
-from refpass.filters.scan import select_in_memory
-from refpass.filters.selection import Selection
+from refpass.filters.selection import Selection, select_in_memory
 from refpass.formats.checksums import Buffer, Source
 from refpass.formats.protocol import Batch, WriteStats
 from refpass.values import collector, kinds, models, plain_json, tables, tagged_json

@@ -5,8 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from refpass.errors import NotATable
-from refpass.filters.scan import select_in_memory
-from refpass.filters.selection import Selection
+from refpass.filters.selection import Selection, select_in_memory
 from refpass.formats.checksums import Sink, Source
 from refpass.values import kinds, tables
 

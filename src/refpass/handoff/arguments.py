@@ -10,8 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from refpass import formats
 from refpass.errors import ConfigError, EmptyData, LossyValue, NotATable, about
 from refpass.filters.read import EVERYTHING, Read
-from refpass.filters.scan import select_in_memory
-from refpass.filters.selection import Selection
+from refpass.filters.selection import Selection, select_in_memory
 from refpass.handoff import contracts, convert, from_files, incoming
 from refpass.handoff.annotations import AS_STORED, ArgumentSpec, Shape
 from refpass.handoff.incoming import FanIn

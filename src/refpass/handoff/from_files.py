@@ -6,8 +6,7 @@ from typing import Any
 
 from refpass import formats
 from refpass.errors import NotATable
-from refpass.filters.scan import select_in_memory
-from refpass.filters.selection import Selection
+from refpass.filters.selection import Selection, select_in_memory
 from refpass.reference import Ref
 from refpass.transfer import batches, copies
 from refpass.transfer.copies import Copies

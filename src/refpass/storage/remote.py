@@ -19,7 +19,7 @@ from refpass.storage import listing, multipart, names, schemes, threads
 from refpass.storage.schemes import Scheme
 from refpass.storage.store import ObjectInfo, Progress, secrets_in
 from refpass.storage.uri import bucket_and_key, redact
-from refpass.values.type_names import type_name
+from refpass.values.type_names import is_a
 
 _CHUNK = 16 * 2**20
 _IN_MEMORY = 2 * _CHUNK
@@ -183,7 +183,7 @@ class RemoteStore:
         """The store's own error is not chained, since its text may hold a secret."""
         cause = redact(f"{type(error).__name__}: {error}", secrets_in(self._fs.storage_options))
         cause = " ".join(cause.split())[:400].rstrip(".")
-        if verb == "read" and _is_damage(error):
+        if verb == "read" and is_a(error, *_CHECKSUM_ERRORS):
             return CorruptData(
                 f"{uri} does not match the checksum that the store sent with it. It was damaged on the way or in the "
                 "store. Try again, and if that does not help, clear the producing task to write it again."
@@ -198,10 +198,6 @@ class RemoteStore:
                 f"no permission to {verb} {uri} ({cause}). Check the credentials of {who}, and their rights."
             )
         return StorageError(f"cannot {verb} {uri} ({cause}). Check that the store is up and reachable, and try again.")
-
-
-def _is_damage(error: BaseException) -> bool:
-    return not _CHECKSUM_ERRORS.isdisjoint(map(type_name, type(error).__mro__))
 
 
 def _is_denial(error: BaseException, uri: str) -> bool:

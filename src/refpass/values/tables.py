@@ -88,9 +88,9 @@ def collect(value: Any) -> Any:
 
 def snapshot(value: Any) -> Any:
     """A table that shares no memory with this one, so that a generator may refill its buffers."""
-    from refpass.values.dtypes.arrow import copied
-
     if is_table(value):
+        from refpass.values.dtypes.arrow import copied
+
         with suppress(LossyValue):  # only exact=False gets this far with such a table
             kind = kind_of(value)
             encoded = kind.encode(value)

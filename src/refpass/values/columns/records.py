@@ -9,7 +9,7 @@ import pyarrow as pa
 from refpass.errors import LossyValue, NotATable, about, brief
 from refpass.values import models, tagged_json
 from refpass.values.columns import cells
-from refpass.values.columns.encoded import unique_names
+from refpass.values.columns.encoded import EncodedTable, Layout, Positions, label_of, unique_names, visible
 from refpass.values.dtypes.arrow import table_of
 from refpass.values.type_names import type_name
 
@@ -61,6 +61,36 @@ def from_arrow(table: pa.Table) -> list[Record]:
         with about(f"column {brief(name)}"):
             columns.append(cells.to_python(column))
     return from_columns(table.column_names, columns, table.num_rows)
+
+
+def encode(value: Any) -> EncodedTable:
+    rows = as_dicts(value)
+    if other_types := set(map(type, rows)) - {dict}:
+        name = type_name(other_types.pop())
+        raise LossyValue(f"Parquet would turn a {name} into a dict. Convert it, or use format='json'.")
+    columns = to_columns(rows)
+    encoded = EncodedTable(len(rows))
+    *names, keys_column = unique_names([*columns, "__keys__"])
+    for name, (label, column) in zip(names, columns.items(), strict=True):
+        with about(f"column {brief(label)}"):
+            encoded.add(name, label, *cells.encode(column, convert_to_plain=True))
+    key_orders = {keys: number for number, keys in enumerate(dict.fromkeys(map(tuple, rows)))}
+    if len(key_orders) > 1:  # remember which keys each record has, and in what order
+        numbers = pa.array([key_orders[tuple(row)] for row in rows], pa.int32())
+        encoded.add(keys_column, keys_column, numbers, {"hidden": True})
+        encoded.layout |= {"shapes": [list(keys) for keys in key_orders], "shape_column": keys_column}
+    return encoded
+
+
+def decode(table: pa.Table, layout: Layout, positions: Positions) -> list[Record]:
+    fields = layout["fields"]
+    columns = {label_of(name, layout): cells.decode(table[name], fields[name]) for name in visible(table, layout)}
+    rows = from_columns(list(columns), list(columns.values()), len(positions))
+    if "shapes" not in layout:
+        return rows
+    key_orders = [[key for key in keys if key in columns] for keys in layout["shapes"]]
+    numbers = cells.to_python(table[layout["shape_column"]])
+    return [{key: row[key] for key in key_orders[number]} for row, number in zip(rows, numbers, strict=True)]
 
 
 def are_bare_values(items: list[Any], labels: Sequence[Hashable]) -> bool:

@@ -1,14 +1,20 @@
-"""What refpass needs to know about a kind of table."""
+"""What refpass needs to know about a kind of table.
+
+A list is a kind too, and needs no pyarrow until it becomes a table. So this module imports that only on use.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple, Protocol
-
-import pyarrow as pa
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from refpass.errors import LossyValue, brief
-from refpass.values.columns import cells, records
-from refpass.values.columns.encoded import EncodedTable, Layout, Positions
-from refpass.values.columns.records import Record
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from refpass.values.columns.encoded import EncodedTable, Layout, Positions
+    from refpass.values.columns.records import Record
 
 
 class ColumnTraits(NamedTuple):
@@ -71,10 +77,14 @@ class Kind(Protocol):
 
     def to_records(self, value: Any, *, for_json: bool = False) -> list[Any]:
         """The rows. `for_json` says that they are written for readers that expect null for any missing value."""
+        from refpass.values.columns import records
+
         return records.from_arrow(self.to_arrow(value))
 
     def from_records(self, rows: list[Record], labels: Sequence[Hashable] = ()) -> Any:
         """The rows as this kind. It has a column for each of `labels`, even if no record has that key."""
+        from refpass.values.columns import records
+
         return self.from_arrow(records.to_arrow(rows, labels))
 
     def from_json_records(self, rows: list[Record], labels: Sequence[Hashable] = ()) -> Any:
@@ -85,7 +95,7 @@ class Kind(Protocol):
         """The value again from what `to_arrow(exact=False)` gave."""
         return self.from_arrow(table)
 
-    def from_table(self, value: Any, source: "Kind") -> Any:
+    def from_table(self, value: Any, source: Kind) -> Any:
         """A table of another kind as this kind."""
         # A single column has no room for an index, which must not mix with the data.
         return self.from_arrow(source.to_arrow(source.without_index(value) if self.is_one_column else value))
@@ -96,6 +106,8 @@ class Kind(Protocol):
 
     def decode_cells(self, column: pa.ChunkedArray, layout: Layout, name: str) -> list[Any]:
         """The user's values in one stored column."""
+        from refpass.values.columns import cells
+
         return cells.decode(column, layout["fields"][name])
 
     def category_order(self, layout: Layout, name: str) -> list[Any] | None:
