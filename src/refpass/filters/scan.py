@@ -12,9 +12,8 @@ from refpass.filters.arrow import Mask
 from refpass.filters.conditions import Condition
 from refpass.filters.selection import Selection
 from refpass.values import tables
-from refpass.values.columns.encoded import Layout, label_of
+from refpass.values.columns.encoded import EncodedRows, Layout, label_of
 from refpass.values.kinds.protocol import Kind
-from refpass.values.rows import EncodedRows, decode_rows
 
 # For a column's name: its lowest and highest value in each row group, or None without statistics.
 Statistics = Callable[[str], tuple[pa.Array, pa.Array] | None]
@@ -108,4 +107,4 @@ def select(table: Any, selection: Selection) -> Any:
     kind = tables.kind_of(table)
     encoded = kind.encode(table)
     rows = EncodedRows(encoded.take(0, encoded.rows), encoded.layout, range(encoded.rows))
-    return decode_rows([TableScan(selection, encoded.layout, kind).narrow(rows)], kind)
+    return tables.decode_rows([TableScan(selection, encoded.layout, kind).narrow(rows)], kind)

@@ -12,7 +12,7 @@ from refpass.errors import CorruptData, LossyValue, brief
 from refpass.filters.selection import Selection, select_in_memory
 from refpass.formats.checksums import Buffer, Source
 from refpass.formats.protocol import Batch, WriteStats
-from refpass.values import collector, kinds, models, plain_json, tables, tagged_json
+from refpass.values import collector, kinds, models, plain, tables, tagged_json
 from refpass.values.type_names import type_name
 
 _SCHEMA_SAMPLE = 1000
@@ -31,7 +31,7 @@ def serialize(value: Any, write: Callable[[bytes], object], *, exact: bool, is_l
     if exact:
         pieces = [tagged_json.serialize(value, _dump_lines)] if is_lines else tagged_json.serialize_in_pieces(value)
     else:
-        value = plain_json.encode(value)
+        value = plain.to_json(value)
         try:
             pieces = [((_dump_lines if is_lines else msgspec.json.encode)(value), False)]
         except ValueError as error:

@@ -21,7 +21,8 @@ from xxhash import xxh3_64_hexdigest
 from refpass.errors import LossyValue
 from refpass.handoff import xcom
 from refpass.reference import is_ref
-from refpass.values import plain_json, walk
+from refpass.values import walk
+from refpass.values.plain import to_json
 
 Node = dict[str, Any]
 
@@ -32,7 +33,7 @@ _SMALL_VALUE_BYTES = 200
 def digest(value: Any) -> str | None:
     """The same in the task and in a notebook. None for a value that has no JSON form."""
     try:
-        plain = plain_json.encode(walk.replace(value, is_ref, lambda ref: ref.get("checksum")))
+        plain = to_json(walk.replace(value, is_ref, lambda ref: ref.get("checksum")))
     except LossyValue:
         return None
     return xxh3_64_hexdigest(json.dumps(plain, sort_keys=True).encode())

@@ -12,7 +12,7 @@ from refpass.handoff.needs import Needs, Path
 from refpass.handoff.separating import Separate
 from refpass.reference import Ref, is_ref, is_stored
 from refpass.transfer import inline
-from refpass.values import kinds, models, plain_json, tables, walk
+from refpass.values import kinds, models, plain, tables, walk
 
 # More arrays than this in one container are cells, such as embeddings, and not tables of their own.
 _MAX_ARRAYS = 100
@@ -105,7 +105,7 @@ class Outliner:
         if is_data(value) or xcom.surely_exceeds(value, xcom.INLINE_BYTES) or has_models(value):
             return Placeholder(value)
         if not self._exact:
-            value = plain_json.encode(value)
+            value = plain.to_json(value)
             if xcom.travels(value, rendered=rendered):
                 return value
         is_rendered = rendered and xcom.has_jinja(value)

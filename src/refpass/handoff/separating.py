@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from refpass.handoff import xcom
-from refpass.values import buffers, everyday, kinds, models, plain_rows, registry, tables, walk
+from refpass.values import buffers, kinds, models, registry, tables, walk
+from refpass.values.plain import as_plain
 from refpass.values.tagged_json import codecs
 from refpass.values.type_names import type_name
 
@@ -27,7 +28,7 @@ class Separate:
 
 def prepare(value: Any, *, exact: bool) -> Any:
     """The value with a Separate for each such part. A value without any is given back as it is."""
-    value = plain_rows.convert(value)
+    value = tables.with_plain_rows(value)
     if not _may_have_parts(value):
         return value
     prepared = _Preparer(exact).visit(value, is_root=True)
@@ -37,7 +38,7 @@ def prepare(value: Any, *, exact: bool) -> Any:
 
 def prepare_root(value: Any, *, exact: bool) -> Any:
     """The same, but a container is not searched. That is quick, and an exact write refuses whatever it misses."""
-    value = value if isinstance(value, Separate) else plain_rows.convert(value)
+    value = value if isinstance(value, Separate) else tables.with_plain_rows(value)
     return value if walk.is_container(type(value)) or isinstance(value, Separate) else prepare(value, exact=exact)
 
 
@@ -105,8 +106,8 @@ class _Preparer:
 
     def _opened(self, item: Any, *, is_root: bool) -> Any:
         """A model or a subclass of dict becomes a plain container, but only if something in it needs a file."""
-        plain = models.fields(item) if models.is_model(type(item)) else everyday.as_plain(item)
-        if plain is everyday.NOT_PLAIN:
+        plain = models.fields(item) if models.is_model(type(item)) else as_plain(item)
+        if plain is item:
             return item
         outer, self._paths_are_names = self._paths_are_names, self._paths_are_names or models.is_pydantic(item)
         members = self._walker.visit(item, walk.items(plain), self.visit)
@@ -120,7 +121,7 @@ class _Preparer:
     def _dumped(self, item: Any, registration: registry.Registration, *, is_root: bool) -> Any:
         name, class_name, data = registry.dump(item, registration)
         outer, self._paths_are_names = self._paths_are_names, False
-        (data,) = self._walker.visit(item, [(name, plain_rows.convert(data))], self.visit)
+        (data,) = self._walker.visit(item, [(name, tables.with_plain_rows(data))], self.visit)
         self._paths_are_names = outer
         needs_file = holds_separate(data, or_arrays=is_root) or xcom.surely_exceeds(data, _INLINE_DUMP_BYTES)
         if needs_file or (is_root and isinstance(data, bytes)):

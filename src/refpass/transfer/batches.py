@@ -9,7 +9,7 @@ from refpass.errors import LossyValue, about
 from refpass.formats.json_rows import Lines, to_lines
 from refpass.formats.jsonl import BATCH_BYTES
 from refpass.formats.protocol import Batch, WriteStats
-from refpass.values import models, plain_rows, tables, walk
+from refpass.values import models, tables, walk
 
 _FLAT_RECORDS_AT_ONCE = 256
 _Item = TypeVar("_Item")
@@ -32,7 +32,7 @@ def type_of_batch(batch: Batch) -> str:
 
 def from_items(items: Iterable[Any], *, exact: bool) -> Iterator[Batch]:
     """Tables of one kind, or else records. There is at least one batch."""
-    items = map(plain_rows.convert, items)
+    items = map(tables.with_plain_rows, items)
     leading = []
     for item in items:
         leading.append(item)

@@ -168,21 +168,6 @@ def _alike(before: Any, after: Any, *, as_dicts: bool) -> bool:
     return all(_alike(one, other, as_dicts=as_dicts) for one, other in pairs)
 
 
-def as_plain(value: Any) -> Any:
-    """The value with each model as a dict, and each enum as its value."""
-    walker = walk.Walker()
-
-    def visit(item: Any) -> Any:
-        if is_model(type(item)):
-            record = fields(item)
-            return walk.with_members(record, walker.visit(item, record.items(), visit))
-        if isinstance(item, enum.Enum):
-            return item.value
-        return walker.rebuild(item, visit) if type(item) in (dict, list) else item
-
-    return visit(value)
-
-
 def rebuild(value: Any, hint: Any) -> Any:
     """Build the models that `hint` names, at any depth of `value`. Everything else stays as it is."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)

@@ -7,10 +7,12 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from refpass.errors import LossyValue, NotATable
-from refpass.values import buffers, kinds, models
+from refpass.values import buffers, kinds, models, plain, registry, walk
+from refpass.values.tagged_json import codecs
 from refpass.values.type_names import type_name
 
 if TYPE_CHECKING:
+    from refpass.values.columns.encoded import EncodedRows
     from refpass.values.kinds.protocol import Kind
 
 
@@ -44,6 +46,26 @@ def type_of(value: object) -> str:
 def kind_of(value: object) -> "Kind":
     """The kind of a table. Any other value is treated as a list of records, which refuses what is not one."""
     return kinds.named(kinds.table_name(type(value)) or kinds.RECORDS)
+
+
+def with_plain_rows(value: Any) -> Any:
+    """The value and a list's items as plain types, which decide how it is stored. A driver's rows become records."""
+    if not _is_stored_as_it_is(type(value)) or not codecs.has_codec(value):
+        value = plain.as_plain(value)
+    if type(value) is not list:
+        return value
+    others = {cls for cls in set(map(type, value)) if not _is_stored_as_it_is(cls)}
+    if not others:
+        return value
+    return [plain.as_plain(item) if type(item) in others else item for item in value]
+
+
+def _is_stored_as_it_is(cls: type) -> bool:
+    if cls in walk.JSON_TYPES:
+        return True
+    # The registry comes last, since its first use searches all packages for entry points.
+    tests = (codecs.tag_of, kinds.table_name, models.is_model, buffers.is_file_class, registry.find)
+    return any(test(cls) for test in tests)
 
 
 def stored_type(value: object, *, exact: bool) -> str:
@@ -96,6 +118,15 @@ def snapshot(value: Any) -> Any:
             encoded = kind.encode(value)
             return kind.decode(copied(encoded.take(0, encoded.rows)), encoded.stored_layout(), range(encoded.rows))
     return value.copy() if hasattr(value, "copy") else value
+
+
+def decode_rows(pieces: "list[EncodedRows]", kind: "Kind") -> Any:
+    """One value from the rows of files that share a layout."""
+    from refpass.values.columns.encoded import join_rows
+
+    table, layout, positions, wanted_labels = join_rows(pieces)
+    value = kind.from_plain_arrow(table) if layout.get("plain") else kind.decode(table, layout, positions)
+    return value if wanted_labels is None else kind.with_columns(value, wanted_labels, len(positions))
 
 
 def convert(value: Any, target: "Kind", labels: Sequence[Hashable] = ()) -> Any:

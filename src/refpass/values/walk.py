@@ -4,8 +4,9 @@ One rule holds for every walk: a value that contains itself, or is nested more t
 LossyValue. `Walker` goes depth first and can build a new value. `levels` only looks, and is much faster.
 """
 
-from collections import OrderedDict, defaultdict, deque
+from collections import OrderedDict, defaultdict, deque, namedtuple
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from itertools import chain
 from math import isfinite
 from typing import Any, NamedTuple, TypeVar
@@ -28,6 +29,27 @@ def is_container(cls: type) -> bool:
 
 def is_named_tuple(cls: object) -> bool:
     return isinstance(cls, type) and issubclass(cls, tuple) and hasattr(cls, "_fields") and hasattr(cls, "_make")
+
+
+@lru_cache(maxsize=256)
+def named_tuple(name: str, fields: tuple[str, ...]) -> Any:
+    """A class of this name and these fields. It can be pickled, as the arguments of a virtualenv task are."""
+    cls = namedtuple(name, fields, rename=True)  # type: ignore[misc]
+    setattr(cls, "__reduce__", lambda self: (_Maker(cls), tuple(self)))  # noqa: B010
+    return cls
+
+
+class _Maker:
+    """Stands for a named tuple's class in a pickle, where it becomes a call that needs no refpass."""
+
+    def __init__(self, cls: Any) -> None:
+        self._cls = cls
+
+    def __call__(self, *members: Iterable[Any]) -> Any:
+        return self._cls(*members)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return namedtuple, (self._cls.__name__, self._cls._fields)
 
 
 class Walker:

@@ -29,7 +29,7 @@ from refpass.reference import is_ref
 from refpass.storage import names, uri
 from refpass.storage.store import log
 from refpass.transfer.destination import Destination, WriteOptions
-from refpass.values import plain_rows
+from refpass.values import tables
 
 # Where multiple_outputs is only inferred, a dict of more keys than this is data, and not some named results.
 _MAX_SPLIT_KEYS = 100
@@ -193,7 +193,7 @@ class TaskOutput:
         if value is None or not self._ti.task.do_xcom_push:
             return set()
         is_stored = output.uri or output.format or output.chunk_rows or separating.is_part(type(value))
-        seen = needs.Stored() if is_stored else plain_rows.convert(value)
+        seen = needs.Stored() if is_stored else tables.with_plain_rows(value)
         asked = {
             each.key for each in self._readers if each.key in needs.POINTER_KEYS and needs.can_have_pointer(seen, each)
         }

@@ -8,7 +8,7 @@ from refpass.formats.checksums import Sink, Source
 from refpass.formats.parquet import reading, streams, summary, writing
 from refpass.formats.protocol import Batch, ColumnProfile, Format, Head, Part, WriteStats
 from refpass.values import kinds
-from refpass.values.rows import EncodedRows
+from refpass.values.columns.encoded import EncodedRows
 
 
 class Parquet(Format):

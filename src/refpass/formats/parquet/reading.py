@@ -14,11 +14,10 @@ from refpass.filters.scan import TableScan
 from refpass.filters.selection import Selection
 from refpass.formats.checksums import BlockReader, Source
 from refpass.formats.parquet.writing import BLOCKS_KEY
-from refpass.values import collector
-from refpass.values.columns.encoded import layout_of
+from refpass.values import collector, tables
+from refpass.values.columns.encoded import EncodedRows, concatenate, layout_of
 from refpass.values.dtypes.arrow import CONVERSION_ERRORS, value_type
 from refpass.values.kinds.protocol import Kind
-from refpass.values.rows import EncodedRows, concatenate, decode_rows
 
 # Up to this size, one request for everything beats several for the pieces.
 _SMALL = 64 * 2**10
@@ -119,7 +118,7 @@ def bounds(file: pq.ParquetFile, arrow_type: pa.DataType, leaves: list[int]) -> 
 @collector.paused()
 def decode(pieces: list[EncodedRows], kind: Kind) -> Any:
     with _readable():
-        return decode_rows(pieces, kind)
+        return tables.decode_rows(pieces, kind)
 
 
 def foreign(path: str) -> Iterator[pa.Table]:

@@ -10,8 +10,7 @@ from refpass.formats.parquet import reading, writing
 from refpass.formats.protocol import Batch, WriteStats
 from refpass.formats.spool import temporary_file
 from refpass.values import tables
-from refpass.values.columns.encoded import joined_schema, layout_of
-from refpass.values.rows import EncodedRows
+from refpass.values.columns.encoded import EncodedRows, joined_schema, layout_of
 
 
 def write(batches: Iterator[Batch], sink: Sink, *, exact: bool) -> WriteStats:

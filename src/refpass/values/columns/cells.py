@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from refpass.errors import LossyValue, about, brief
-from refpass.values import plain_json, tagged_json, walk
+from refpass.values import plain, tagged_json, walk
 from refpass.values.columns.encoded import ColumnSpec
 from refpass.values.dtypes.arrow import CONVERSION_ERRORS, UUID_TYPE, is_list
 from refpass.values.type_names import is_missing
@@ -163,25 +163,25 @@ def to_arrow(cells: list[Any], label: Hashable, *, exact: bool = True) -> pa.Arr
     with about(f"column {brief(label)}"):
         types = set(map(type, cells)) - {_NONE}
         if types <= {float} or types == {int, float}:
-            plain = cells
+            present = cells
         else:
-            plain = [None if is_missing(cell) else cell for cell in cells]
-            types = set(map(type, plain)) - {_NONE}
-        if (array := _native(plain, types)) is not None:
+            present = [None if is_missing(cell) else cell for cell in cells]
+            types = set(map(type, present)) - {_NONE}
+        if (array := _native(present, types)) is not None:
             return array
         if exact and types == {UUID}:  # pyarrow 18 does not infer it
             if UUID_TYPE is None:
-                return pa.array([cell and str(cell) for cell in plain], pa.string())
-            return pa.array([cell and cell.bytes for cell in plain], pa.binary(16)).cast(UUID_TYPE)
+                return pa.array([cell and str(cell) for cell in present], pa.string())
+            return pa.array([cell and cell.bytes for cell in present], pa.binary(16)).cast(UUID_TYPE)
         for guess in (None, pa.uint64()) if exact or UUID not in types else ():
             try:
-                array = pa.array(plain, guess)
-                if same(plain, to_python(array), same_offsets=exact):
+                array = pa.array(present, guess)
+                if same(present, to_python(array), same_offsets=exact):
                     return array
             except (*CONVERSION_ERRORS, LossyValue):
                 continue
         if not exact:
-            return pa.array(map(plain_json.as_text, plain), pa.string(), size=len(plain))
+            return pa.array(map(plain.as_text, present), pa.string(), size=len(present))
         raise LossyValue(
             f"no Arrow type holds all its values ({', '.join(sorted(t.__name__ for t in types))}) unchanged. "
             "Give the column one type, or take the argument as pandas or as records."

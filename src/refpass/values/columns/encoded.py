@@ -1,10 +1,10 @@
 """A value as Arrow columns of types that Parquet keeps, with a layout that says how to get the value back."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from refpass.errors import about
 from refpass.values import tagged_json
-from refpass.values.dtypes.arrow import value_type
+from refpass.values.dtypes.arrow import table_of, value_type
 from refpass.values.dtypes.numpy import Array
 
 # Both are stored as JSON in a Parquet footer. Each kind of table adds keys of its own.
@@ -98,6 +98,44 @@ class EncodedTable:
         """The schema for the reference: the file's columns, with Arrow's names for their types."""
         types = {name: value_type(to_array(data[:0]).type) for name, data in self.columns.items()}
         return [(name, str(arrow_type).replace("large_", "")) for name, arrow_type in types.items()]
+
+
+class EncodedRows(NamedTuple):
+    """Rows that were read but are not decoded yet. The parts of a large table are decoded together, as one value."""
+
+    table: pa.Table
+    layout: Layout
+    positions: Positions
+    # Set if the table lacks some of the columns that were asked for: all of those, in order.
+    wanted_labels: Sequence[Hashable] | None = None
+
+    def position_array(self) -> NDArray[np.int64]:
+        return _as_array(self.positions)
+
+
+def join_rows(pieces: list[EncodedRows]) -> EncodedRows:
+    """The rows of files that share a layout."""
+    first, positions = pieces[0], concatenate([piece.positions for piece in pieces])
+    table = pa.concat_tables([piece.table for piece in pieces]) if len(pieces) > 1 else first.table
+    if not table.num_columns or not first.layout["fields"]:
+        table = table_of([], [], len(positions))
+    return first._replace(table=table, positions=positions)
+
+
+def concatenate(runs: Sequence[Positions]) -> Positions:
+    """A range where the rows are unbroken, so that a RangeIndex stays one."""
+    runs = [run for run in runs if len(run)]
+    if not runs:
+        return range(0)
+    if all(isinstance(run, range) for run in runs):
+        span = range(runs[0][0], runs[-1][-1] + 1)
+        if len(span) == sum(map(len, runs)):
+            return span
+    return np.concatenate(list(map(_as_array, runs)))
+
+
+def _as_array(positions: Positions) -> NDArray[np.int64]:
+    return np.arange(positions.start, positions.stop) if isinstance(positions, range) else positions
 
 
 def to_array(data: pa.Array | Array) -> pa.Array:

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from refpass.errors import LossyValue, NotATable, about, brief
-from refpass.values import models, tagged_json
+from refpass.values import models, plain, tagged_json
 from refpass.values.columns import cells
 from refpass.values.columns.encoded import EncodedTable, Layout, Positions, label_of, unique_names, visible
 from refpass.values.dtypes.arrow import table_of
@@ -36,7 +36,7 @@ def as_dicts(records: list[Any], *, exact: bool = True) -> list[Record]:
                 "Use a dict for each row, or keep it as JSON and take it as a list."
             )
     if not exact:
-        return list(models.as_plain(records))
+        return list(plain.without_models(records))
     return [r if isinstance(r, dict) else tagged_json.decode(tagged_json.Encoder().encode(r)) for r in records]
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from refpass.errors import CorruptData, LossyValue, RefpassError, brief
-from refpass.values import buffers, everyday, models, plain_json, registry, walk
+from refpass.values import buffers, models, plain, registry, walk
 from refpass.values.tagged_json import codecs, columnwise
 from refpass.values.tagged_json.codecs import TAG as TAG
 from refpass.values.type_names import type_name
@@ -57,8 +57,8 @@ class Encoder:
         self._conversions += 1
         if self._convert_models and models.is_model(cls):
             return self._encode_model(value)
-        if self._convert_to_plain and (plain := everyday.as_plain(value)) is not everyday.NOT_PLAIN:
-            return self._walker.visit(value, [(cls.__name__, plain)], self.encode)[0]
+        if self._convert_to_plain and (converted := plain.as_plain(value)) is not value:
+            return self._walker.visit(value, [(cls.__name__, converted)], self.encode)[0]
         if self._model is not None:
             return self.encode(models.simplify(value, self._model))
         raise LossyValue(f"a {type_name(cls)} cannot be stored exactly. {_remedy(value)}")
@@ -85,13 +85,13 @@ def _is_text(value: str) -> bool:
 
 
 def _remedy(value: object) -> str:
-    if everyday.as_plain(value) is not everyday.NOT_PLAIN:
+    if plain.as_plain(value) is not value:
         return "In a table's cells and labels, convert it to its plain type or value yourself."
     if buffers.is_path(value) or hasattr(value, "shape"):
         return "Convert it to text or a list here, or return it in a dict, a list or a tuple."
     remedy = "Teach refpass its class with refpass.register, or convert it to a dict, a list, text or bytes"
     try:
-        plain_json.encode(value)
+        plain.to_json(value)
     except LossyValue:
         return f"{remedy}."
     return f"{remedy}. To store it as plain JSON, pass exact=False."

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from refpass.errors import LossyValue, brief
-from refpass.values import everyday, registry, walk, zones
+from refpass.values import registry, walk, zones
 from refpass.values.type_names import type_name
 
 TAG = "$refpass"
@@ -243,7 +243,7 @@ CODECS: dict[str, Codec] = {
     "pandas.BaseOffset": Codec(_split_offset, _build_offset),
     "pandas.Index": Codec(_split_column, _build_column),
     "pandas.ExtensionArray": Codec(_split_column, _build_column),
-    NEW + "namedtuple": Codec(_split_named_tuple, lambda p: everyday.named_tuple(p[0], tuple(p[1].split()))(*p[2:])),
+    NEW + "namedtuple": Codec(_split_named_tuple, lambda p: walk.named_tuple(p[0], tuple(p[1].split()))(*p[2:])),
     NEW + "collections.defaultdict": Codec(
         _split_defaultdict, lambda parts: defaultdict(parts[0] and _FACTORIES[parts[0]], _build_pairs(parts[1:]))
     ),
