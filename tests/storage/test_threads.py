@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from refpass.storage import multipart, threads
+from refpass.storage import s3, threads
 
 
 def for_a_result(work):
@@ -27,7 +27,7 @@ def for_an_upload(work):
             work()
         return {"UploadId": "id", "ETag": "tag"}
 
-    with multipart.writer(request) as write:
+    with s3.writer(request) as write:
         write(bytes(21 * 2**20))
 
 

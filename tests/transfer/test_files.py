@@ -18,7 +18,7 @@ import pytest
 import refpass
 from refpass.formats.checksums import checksum
 from refpass.storage import names
-from refpass.transfer import scanning
+from refpass.transfer import files as local_files
 
 FILES = {
     "a.txt": b"a",
@@ -114,14 +114,14 @@ def test_what_has_no_contents_is_refused(make, message, folder, store, monkeypat
 def test_a_folder_has_a_limit_and_cannot_be_one_file(folder, store, monkeypatch):
     with pytest.raises(refpass.ConfigError, match="Give a prefix"):
         refpass.save(folder, store / "model.zip")
-    monkeypatch.setattr(scanning, "MAX_FILES", 3)
+    monkeypatch.setattr(local_files, "MAX_FILES", 3)
     with pytest.raises(refpass.ConfigError, match="more than 3 files"):
         refpass.save(folder, store)
 
 
 @pytest.mark.parametrize("change", ["a.txt", "new.txt"])
 def test_a_change_during_the_upload_publishes_nothing(change, folder, store, monkeypatch):
-    chunks = scanning.chunks
+    chunks = local_files.read_chunks
 
     def changing(source):
         for chunk in chunks(source):
@@ -129,7 +129,7 @@ def test_a_change_during_the_upload_publishes_nothing(change, folder, store, mon
                 (folder / change).write_bytes(b"b")
             yield chunk
 
-    monkeypatch.setattr(scanning, "chunks", changing)
+    monkeypatch.setattr(local_files, "read_chunks", changing)
     with pytest.raises(refpass.CorruptData, match="changed while it was being stored"):
         refpass.save(folder, store)
     assert not [path for path in store.rglob("*") if path.is_file()]

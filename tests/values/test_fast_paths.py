@@ -17,7 +17,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import refpass
-from refpass.formats import json_rows
+from refpass.formats import json as json_format
 from refpass.values import tagged_json
 from refpass.values.tagged_json import columnwise
 from tests.rig.same import assert_same
@@ -48,13 +48,13 @@ def test_records_come_back_the_same_on_either_path(rows):
     general = msgspec.json.encode(tagged_json.Encoder().encode(rows))
     data, has_tags = tagged_json.serialize(rows, msgspec.json.encode)
     assert data == general or not has_tags
-    assert_same(json_rows.parse(data, has_tags=has_tags), rows)
-    assert_same(json_rows.to_lines(rows, exact=True).value(), rows)
+    assert_same(json_format.parse(data, has_tags=has_tags), rows)
+    assert_same(json_format.to_lines(rows, exact=True).value(), rows)
 
 
 def test_keys_in_another_order_keep_it(through):
     rows = [{"id": UUID(int=n), "n": n} for n in range(6000)]
-    for is_lines, data in [(False, tagged_json.dumps(rows)), (True, json_rows.to_lines(rows, exact=True).data)]:
+    for is_lines, data in [(False, tagged_json.dumps(rows)), (True, json_format.to_lines(rows, exact=True).data)]:
         assert tagged_json.parse_records(data, is_lines=is_lines) == rows
     rows[60] = {"n": 60, "id": UUID(int=60)}
     assert list(map(list, through(rows))) == list(map(list, rows))

@@ -1,19 +1,22 @@
 """One `Read` applied to one value, which may come in several pieces."""
 
 import operator
+import re
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import reduce
 from itertools import chain, compress
 from typing import TYPE_CHECKING, Any
 
 from refpass.errors import ConfigError, brief
-from refpass.filters import traits
-from refpass.filters.conditions import Condition
+from refpass.filters.conditions import Condition, is_natural_order
 from refpass.filters.read import EVERYTHING, Read
 from refpass.values import tables
 
 if TYPE_CHECKING:
     from refpass.filters.arrow import Mask
+
+ORDERED, FLOAT32 = "ordered", "float32"
+_LISTABLE = re.compile(r"[\w .,-]{1,40}", re.ASCII)
 
 
 class Selection:
@@ -30,7 +33,7 @@ class Selection:
         self.conditions = list(chain.from_iterable(self._clauses))
         self._met: dict[Hashable, None] = {}
         for condition in self.conditions:
-            if condition.is_ordering and traits.had(self._ref, traits.ORDERED, condition.label):
+            if condition.is_ordering and _had(self._ref, ORDERED, condition.label):
                 raise ConfigError(
                     f"the filter on {brief(condition.label)} needs the order of its categories, which JSON and "
                     "exact=False do not store. Use 'in' with the categories that you want, or store it as Parquet."
@@ -64,7 +67,7 @@ class Selection:
         import numpy as np
 
         def test(condition: Condition) -> "Mask":
-            was_float32 = traits.had(self._ref, traits.FLOAT32, condition.label)
+            was_float32 = _had(self._ref, FLOAT32, condition.label)
             cells = (record.get(condition.label) for record in records)
             return np.array(condition.match(cells, was_float32=was_float32), bool)
 
@@ -90,3 +93,30 @@ def select_in_memory(value: Any, selection: Selection) -> Any:
     from refpass.filters import scan
 
     return scan.select(value, selection)
+
+
+class LostTraits:
+    """The reference fields that tell a filter what a format forgot: which columns were ordered, or 32-bit floats."""
+
+    def __init__(self) -> None:
+        self._labels: dict[str, dict[str, None]] = {ORDERED: {}, FLOAT32: {}}
+
+    def add(self, value: object) -> None:
+        for traits in tables.kind_of(value).traits(value) if tables.is_table(value) else ():
+            if traits.is_float32:
+                self._labels[FLOAT32][str(traits.label)] = None
+            elif not is_natural_order(traits.category_order or []):
+                self._labels[ORDERED][str(traits.label)] = None
+
+    def fields(self) -> dict[str, list[str] | bool]:
+        """A list of columns for each trait. A list that would not fit a small reference is `true`: any column."""
+        return {
+            trait: list(labels) if _LISTABLE.fullmatch(",".join(labels)) else True
+            for trait, labels in self._labels.items()
+            if labels
+        }
+
+
+def _had(ref: Mapping[str, Any], trait: str, label: Hashable) -> bool:
+    labels = ref.get(trait, False)
+    return labels if isinstance(labels, bool) else str(label) in labels

@@ -1,4 +1,4 @@
-"""The file formats: one module for each, and the registry that finds them by name or by suffix."""
+"""The file formats: the registry that finds them by name or by suffix."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -28,7 +28,8 @@ def named(name: str) -> "Format":
     if name not in _SUFFIXES:
         raise unknown(f"the value has the format {brief(name)}")
     if name not in _LOADED:
-        _LOADED[name] = import_module(f"{__name__}.{name}").FORMAT
+        module = import_module(f"{__name__}.{JSON if name == JSON_LINES else name}")
+        _LOADED[name] = next(format for format in module.FORMATS if format.name == name)
     return _LOADED[name]
 
 

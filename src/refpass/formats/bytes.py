@@ -29,4 +29,4 @@ class Bytes(Format):
         return Head([data[:200]], is_whole)
 
 
-FORMAT = Bytes()
+FORMATS = [Bytes()]

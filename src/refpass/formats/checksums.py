@@ -1,6 +1,7 @@
 """Checksums of a whole file, and of its blocks, so that a read of some columns is verified too."""
 
 import io
+import tempfile
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
@@ -8,7 +9,7 @@ from typing import IO, Any, Protocol
 
 from xxhash import xxh3_64, xxh3_64_digest, xxh3_64_hexdigest
 
-from refpass.errors import RefpassError
+from refpass.errors import RefpassError, spooling
 
 Buffer = bytes | bytearray | memoryview
 BLOCK = 16 * 1024
@@ -42,6 +43,12 @@ class Source(Protocol):
 
     def check_rows(self, found: int) -> None:
         """Raise CorruptData unless the entry says this many rows."""
+
+
+def temporary_file() -> IO[bytes]:
+    """For what is too large to hold in memory. It is deleted when it is closed."""
+    with spooling():
+        return tempfile.TemporaryFile()
 
 
 def beginning(source: Source) -> tuple[bytes, bool]:

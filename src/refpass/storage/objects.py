@@ -8,8 +8,7 @@ from typing import IO, Any
 from xxhash import xxh3_64
 
 from refpass.errors import CorruptData, MissingData, RefpassError, StorageError, StoreStalled, spooling
-from refpass.formats.checksums import Buffer, checksum
-from refpass.formats.spool import temporary_file
+from refpass.formats.checksums import Buffer, checksum, temporary_file
 from refpass.storage import threads
 from refpass.storage.local import LocalStore
 from refpass.storage.store import Store

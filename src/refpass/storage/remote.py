@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from datetime import datetime
 from functools import partial
 from typing import IO, Any, TypeVar
 
@@ -15,10 +16,10 @@ from fsspec.callbacks import Callback
 
 from refpass.errors import CorruptData, MissingData, RefpassError, StorageError, StoreStalled, spooling
 from refpass.formats.checksums import Buffer
-from refpass.storage import listing, multipart, names, schemes, threads
+from refpass.storage import names, s3, schemes, threads
 from refpass.storage.schemes import Scheme
 from refpass.storage.store import ObjectInfo, Progress, secrets_in
-from refpass.storage.uri import bucket_and_key, redact
+from refpass.storage.uri import bucket_and_key, join, redact
 from refpass.values.type_names import is_a
 
 _CHUNK = 16 * 2**20
@@ -31,6 +32,9 @@ _UPLOAD_OPTIONS = {schemes.GCS: {"chunksize": _CHUNK}, schemes.AZURE: {"max_conc
 _DENIALS = ("forbidden", "denied", "authoriz", "authentic", "credentials", "expired", " 401", " 403")
 # What a client raises when it compares a download with the store's own checksum. These libraries are optional.
 _CHECKSUM_ERRORS = {"botocore.FlexibleChecksumError", "botocore.ChecksumError", "gcsfs.ChecksumError"}
+_TIMES = ("LastModified", "last_modified", "updated", "mtime", "created")
+# Some objects, and the marker from which the listing goes on, if it does.
+Page = tuple[list[ObjectInfo], str | None]
 
 
 class RemoteStore:
@@ -59,10 +63,10 @@ class RemoteStore:
         info = self._call("read", uri, lambda _: self._fs.info(uri))
         if info["type"] == "directory":
             raise MissingData(f"{uri} does not exist.")
-        return listing.entry(uri, info)
+        return _object_info(uri, info)
 
     def writer(self, uri: str) -> AbstractContextManager[Callable[[Buffer], None]]:
-        return multipart.writer(partial(self._s3_request, uri)) if self._scheme == schemes.S3 else self._collecting(uri)
+        return s3.writer(partial(self._s3_request, uri)) if self._scheme == schemes.S3 else self._collecting(uri)
 
     def _s3_request(self, uri: str, method: str, **parameters: Any) -> Any:
         bucket, key = bucket_and_key(uri)
@@ -138,8 +142,10 @@ class RemoteStore:
             if marker is None:
                 return
 
-    def _page(self, prefix: str, marker: str | None, alive: Callable[[], None]) -> listing.Page:
-        return listing.page(self._fs, self._scheme, prefix, marker)
+    def _page(self, prefix: str, marker: str | None, alive: Callable[[], None]) -> Page:
+        """A page at a time where that is possible, since fsspec's `find` holds every object in memory."""
+        get_page = {schemes.S3: _s3_page, schemes.GCS: _gcs_page}.get(self._scheme, _whole_listing)
+        return get_page(self._fs, join(prefix, ""), marker)
 
     def _call(self, verb: str, uri: str, request: Callable[[Callable[[], None]], _Result]) -> _Result:
         """Credentials may expire during a task, so a request that is denied is made once more with fresh ones."""
@@ -203,3 +209,37 @@ class RemoteStore:
 def _is_denial(error: BaseException, uri: str) -> bool:
     text = f"{type(error).__name__} {error}".replace(uri, "").replace(uri.partition("://")[2], "").lower()
     return isinstance(error, PermissionError) or any(word in text for word in _DENIALS)
+
+
+def _s3_page(fs: AbstractFileSystem, folder: str, marker: str | None) -> Page:
+    bucket, key = bucket_and_key(folder)
+    going_on = {"ContinuationToken": marker} if marker else {}
+    answer = fs.call_s3("list_objects_v2", Bucket=bucket, Prefix=key, **going_on, **fs.req_kw)
+    found = [
+        _object_info(folder + item["Key"][len(key) :], item | {"size": item["Size"]})
+        for item in answer.get("Contents", ())
+    ]
+    return found, answer["NextContinuationToken"] if answer.get("IsTruncated") else None
+
+
+def _gcs_page(fs: AbstractFileSystem, folder: str, marker: str | None) -> Page:
+    bucket, key = bucket_and_key(folder)
+    answer = fs.call("GET", "b/{}/o", bucket, prefix=key or None, pageToken=marker, json_out=True)
+    found = [_object_info(folder + item["name"][len(key) :], item) for item in answer.get("items", ())]
+    return found, answer.get("nextPageToken") or None
+
+
+def _whole_listing(fs: AbstractFileSystem, folder: str, marker: str | None) -> Page:
+    root = join(fs._strip_protocol(folder), "")
+    fs.invalidate_cache()
+    listed = fs.find(folder, detail=True).items()
+    files = [(path, info) for path, info in listed if path.startswith(root) and info["type"] == "file"]
+    return [_object_info(folder + path[len(root) :], info) for path, info in files], None
+
+
+def _object_info(uri: str, info: dict[str, Any]) -> ObjectInfo:
+    """Each store has its own name for the time. An object without one counts as new, so it is never pruned."""
+    moment = next((info[key] for key in _TIMES if info.get(key)), time.time())
+    if isinstance(moment, str):
+        moment = datetime.fromisoformat(moment[:19] + "+00:00")
+    return ObjectInfo(uri, int(info["size"]), moment.timestamp() if isinstance(moment, datetime) else float(moment))

@@ -6,8 +6,7 @@ from itertools import accumulate, groupby
 from typing import Any, NamedTuple, TypeVar
 
 from refpass.errors import LossyValue, about
-from refpass.formats.json_rows import Lines, to_lines
-from refpass.formats.jsonl import BATCH_BYTES
+from refpass.formats.json import BATCH_BYTES, Lines, to_lines
 from refpass.formats.protocol import Batch, WriteStats
 from refpass.values import models, tables, walk
 

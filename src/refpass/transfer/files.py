@@ -1,36 +1,52 @@
-"""Files and folders on their way to a store. A file is stored verbatim. A folder's files are packed into parts."""
+"""Files and folders on their way to a store. A file is stored verbatim. A folder's files are packed into parts.
+
+The producer's files are only read, and must stay the same while they are.
+"""
 
 import os
+import stat
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from refpass import formats
-from refpass.errors import ConfigError, LossyValue
+from refpass.errors import ConfigError, CorruptData, LossyValue, MissingData, StorageError
 from refpass.formats.protocol import WriteStats
-from refpass.reference import Ref
+from refpass.reference import MAX_FILES, Ref
 from refpass.storage import names, threads
-from refpass.transfer import manifest, scanning
+from refpass.transfer import manifest
 from refpass.transfer.destination import Destination, WriteOptions
-from refpass.transfer.scanning import LocalFile
 
 FILE, FOLDER = "file", "folder"
 # Small files share a part of about this size, since a request for each would take far longer than their bytes.
 _PART_BYTES = 8 * 2**20
 _PARTS_AT_ONCE = 4
+_CHUNK = 2 * 2**20
+
+
+class LocalFile(NamedTuple):
+    path: str
+    name: str  # within its folder
+    size: int
+    is_executable: bool
+    version: tuple[int, ...]  # changes when the file does
+
+
+class LocalFolder(NamedTuple):
+    files: list[LocalFile]
+    folders: list[str]
 
 
 def write_path(path: Path, destination: Destination, options: WriteOptions, name: str) -> Ref:
     own_name = os.path.basename(os.path.abspath(path))
-    if scanning.is_folder(path):
+    if _is_folder(path):
         return _write_folder(path, own_name, destination, options, name)
-    source = scanning.file(str(path))
+    source = _scan_file(str(path))
     fields = {"file_name": _quoted(own_name)} | ({"executable": True} if source.is_executable else {})
-    return write_chunks(
-        scanning.chunks(source), destination, options, _uri(own_name, destination, name), FILE, **fields
-    )
+    return write_chunks(read_chunks(source), destination, options, _uri(own_name, destination, name), FILE, **fields)
 
 
 def write_file_object(file: Any, destination: Destination, options: WriteOptions, name: str) -> Ref:
@@ -44,7 +60,7 @@ def write_file_object(file: Any, destination: Destination, options: WriteOptions
 def _chunks_of(file: Any) -> Iterator[bytes]:
     while True:
         try:
-            chunk = file.read(scanning.CHUNK)
+            chunk = file.read(_CHUNK)
         except ValueError as error:  # it is closed, or only open for writing
             raise LossyValue(f"the file object cannot be read ({error}). Return its Path instead.") from None
         if not isinstance(chunk, bytes | bytearray | str):
@@ -85,11 +101,11 @@ def _write_folder(path: Path, own_name: str, destination: Destination, options: 
         raise ConfigError(f"{path} is a folder, which cannot be one file. Give a prefix, or return an archive of it.")
     if options.format:
         raise ConfigError(f"a folder is stored as it is, so format={options.format!r} cannot apply. Remove it.")
-    contents = scanning.folder(path)
+    contents = _scan_folder(path)
 
     def read_part(members: list[LocalFile]) -> Iterable[bytes]:
         """Small files are read on this thread, since several threads would spend their time taking turns."""
-        chunks = chain.from_iterable(map(scanning.chunks, members))
+        chunks = chain.from_iterable(map(read_chunks, members))
         return [b"".join(chunks)] if members[1:] else chunks
 
     def write_part(part: tuple[int, list[LocalFile], Iterable[bytes]]) -> manifest.Entry:
@@ -104,8 +120,8 @@ def _write_folder(path: Path, own_name: str, destination: Destination, options: 
     pending = ((number, members, read_part(members)) for number, members in enumerate(_packed(contents.files)))
     parts = list(threads.ordered(write_part, pending, _PARTS_AT_ONCE))
     parts[0]["folders"] = list(map(_quoted, contents.folders))
-    if scanning.folder(path) != contents:
-        raise scanning.changed(path)
+    if _scan_folder(path) != contents:
+        raise _changed(path)
     fields = manifest.write(destination, folder, parts, is_stream=False)
     fields |= {"format": formats.BYTES, "type": FOLDER, "file_name": _quoted(own_name or "folder")}
     return destination.reference(options, WriteStats(0, []), **fields)
@@ -121,3 +137,72 @@ def _packed(files: list[LocalFile]) -> list[list[LocalFile]]:
         parts[-1].append(file)
         size += file.size
     return parts
+
+
+def _is_folder(path: Path) -> bool:
+    with _explained(path):
+        return stat.S_ISDIR(os.lstat(path).st_mode)
+
+
+def _scan_file(path: str, name: str = "") -> LocalFile:
+    """A link to a file counts as that file."""
+    with _explained(path):
+        status = os.stat(path)
+    if stat.S_ISDIR(status.st_mode):
+        raise LossyValue(f"{path} is a link to a folder. Return the folder itself, or copy it in place of the link.")
+    if not stat.S_ISREG(status.st_mode):
+        raise LossyValue(f"{path} is a socket, a pipe or a device, which has no contents to store. Leave it out.")
+    version = (status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
+    return LocalFile(path, name, status.st_size, bool(status.st_mode & stat.S_IXUSR), version)
+
+
+def _scan_folder(path: Path) -> LocalFolder:
+    found, pending = LocalFolder([], []), [""]
+    while pending:
+        within = pending.pop()
+        with _explained(path / within), os.scandir(path / within) as entries:
+            listed = sorted(entries, key=lambda entry: entry.name)
+        for entry in listed:
+            if entry.is_dir(follow_symlinks=False):
+                found.folders.append(within + entry.name)
+                pending.append(f"{within}{entry.name}/")
+            else:
+                found.files.append(_scan_file(entry.path, within + entry.name))
+            if len(found.files) + len(found.folders) > MAX_FILES:
+                raise ConfigError(f"{path} holds more than {MAX_FILES:,} files and folders. Return an archive of it.")
+    return found
+
+
+def read_chunks(source: LocalFile) -> Iterator[bytes]:
+    size = 0
+    with _explained(source.path):
+        opened = open(source.path, "rb", buffering=0)  # noqa: SIM115
+    with opened:
+        while size <= source.size:  # a file that keeps growing would never end
+            with _explained(source.path):
+                chunk = opened.read(min(_CHUNK, source.size - size + 1))
+            if not chunk:
+                break
+            size += len(chunk)
+            yield chunk
+    if size != source.size or _scan_file(source.path, source.name) != source:
+        raise _changed(source.path)
+
+
+def _changed(path: object) -> CorruptData:
+    return CorruptData(
+        f"{path} changed while it was being stored. Finish writing it, and close it, before you return it."
+    )
+
+
+@contextmanager
+def _explained(path: object) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, NotADirectoryError):
+        raise MissingData(
+            f"{path} does not exist, or is a link to nothing. A Path stands for its contents, so it must exist "
+            "when the task returns: a `with TemporaryDirectory()` has ended by then. To pass only a name, return str."
+        ) from None
+    except OSError as error:
+        raise StorageError(f"cannot read {path}: {error.strerror}. Check its permissions and links.") from None

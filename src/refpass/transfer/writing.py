@@ -6,7 +6,7 @@ from functools import partial
 from threading import Semaphore
 
 from refpass import formats
-from refpass.filters.traits import LostTraits
+from refpass.filters.selection import LostTraits
 from refpass.formats.checksums import Sink
 from refpass.formats.protocol import Batch, Format, Part, WriteStats
 from refpass.reference import Ref

@@ -5,7 +5,7 @@ from typing import Any
 
 from refpass.filters.selection import Selection
 from refpass.formats.checksums import Sink, Source
-from refpass.formats.parquet import reading, streams, summary, writing
+from refpass.formats.parquet import reading, summary, writing
 from refpass.formats.protocol import Batch, ColumnProfile, Format, Head, Part, WriteStats
 from refpass.values import kinds
 from refpass.values.columns.encoded import EncodedRows
@@ -27,7 +27,7 @@ class Parquet(Format):
         return writing.split(writing.encode(value, exact=exact), one_file=one_file)
 
     def write_stream(self, batches: Iterator[Batch], sink: Sink, *, exact: bool) -> WriteStats:
-        return streams.write(batches, sink, exact=exact)
+        return writing.write_stream(batches, sink, exact=exact)
 
     def fetch(self, source: Source, stored_type: str, selection: Selection) -> EncodedRows:
         return next(reading.fetch(source, kinds.named(stored_type), selection, batched=False))
@@ -53,4 +53,4 @@ class Parquet(Format):
             pass
 
 
-FORMAT = Parquet()
+FORMATS = [Parquet()]

@@ -8,6 +8,9 @@ import pyarrow.parquet as pq
 
 from refpass.formats.checksums import Sink
 
+BLOCKS_KEY = "refpass.blocks"
+# The defaults refuse the footer of a very wide table, or one with very many categories.
+NO_LIMITS = {"thrift_string_size_limit": 2**31 - 1, "thrift_container_size_limit": 2**31 - 1}
 _MAGIC = b"PAR1"
 # In Thrift's compact encoding: field 5, a list, with its number written out. Then a list of structs, of any length.
 _KEY_VALUE_METADATA = b"\x09\x0a\xfc"
@@ -41,8 +44,7 @@ class Output(io.RawIOBase):
 
 def _with_key(tail: bytes, key: bytes, value: bytes) -> bytes:
     """The footer's list of keys is written again at its end, where it replaces the first."""
-    limits = {"thrift_string_size_limit": 2**31 - 1, "thrift_container_size_limit": 2**31 - 1}
-    pairs = {**(pq.ParquetFile(pa.BufferReader(tail), **limits).metadata.metadata or {}), key: value}
+    pairs = {**(pq.ParquetFile(pa.BufferReader(tail), **NO_LIMITS).metadata.metadata or {}), key: value}
     start = len(tail) - 8 - int.from_bytes(tail[-8:-4], "little")
     entries = b"".join(b"\x18" + _sized(name) + b"\x18" + _sized(text) + b"\0" for name, text in pairs.items())
     footer = tail[start:-9] + _KEY_VALUE_METADATA + _varint(len(pairs)) + entries + b"\0"

@@ -13,7 +13,7 @@ from refpass.errors import CorruptData, brief
 from refpass.filters.scan import TableScan
 from refpass.filters.selection import Selection
 from refpass.formats.checksums import BlockReader, Source
-from refpass.formats.parquet.writing import BLOCKS_KEY
+from refpass.formats.parquet.footer import BLOCKS_KEY, NO_LIMITS
 from refpass.values import collector, tables
 from refpass.values.columns.encoded import EncodedRows, concatenate, layout_of
 from refpass.values.dtypes.arrow import CONVERSION_ERRORS, value_type
@@ -72,9 +72,7 @@ def _readable(blocks: BlockReader | None = None) -> Iterator[None]:
 def _open(
     file: pa.BufferReader | BlockReader, metadata: pq.FileMetaData | None = None, buffer_size: int = 0
 ) -> pq.ParquetFile:
-    # The defaults refuse the footer of a very wide table, or one with very many categories.
-    limits = {"thrift_string_size_limit": 2**31 - 1, "thrift_container_size_limit": 2**31 - 1}
-    return pq.ParquetFile(file, metadata=metadata, pre_buffer=False, buffer_size=buffer_size, **limits)
+    return pq.ParquetFile(file, metadata=metadata, pre_buffer=False, buffer_size=buffer_size, **NO_LIMITS)
 
 
 def _open_blocks(blocks: BlockReader, buffer_size: int = 0) -> pq.ParquetFile:

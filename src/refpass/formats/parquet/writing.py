@@ -1,7 +1,7 @@
 """Writing Parquet, with encodings chosen from a sample of each column."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -10,16 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from refpass.errors import LossyValue, brief
-from refpass.formats.checksums import Sink
-from refpass.formats.parquet import footer
-from refpass.formats.protocol import Part, WriteStats
+from refpass.errors import LossyValue, brief, spooling
+from refpass.formats.checksums import Sink, temporary_file
+from refpass.formats.parquet import footer, reading
+from refpass.formats.protocol import Batch, Part, WriteStats
 from refpass.values import collector, tables
 from refpass.values.columns.arrow import encode_column
-from refpass.values.columns.encoded import EncodedTable, has_layout, unique_names
+from refpass.values.columns.encoded import EncodedRows, EncodedTable, has_layout, joined_schema, layout_of, unique_names
 from refpass.values.dtypes.arrow import in_microseconds
 
-BLOCKS_KEY = "refpass.blocks"
 _PART_BYTES = 8 * 2**20
 _CHUNK_BYTES = 128 * 2**10
 _DICTIONARY_SHARE = 16
@@ -78,6 +77,28 @@ def write(value: Any, sink: Sink, *, exact: bool) -> WriteStats:
     return write_rows(encoded, range(encoded.rows), sink)
 
 
+def write_stream(batches: Iterator[Batch], sink: Sink, *, exact: bool) -> WriteStats:
+    """A file has one schema, which only the last piece settles, so the pieces wait on disk."""
+    with temporary_file() as spool:
+        schemas, total = [], WriteStats(0, [])
+        for batch in batches:
+            piece = batch.value()
+            kind, encoded = tables.kind_of(piece), encode(piece, exact=exact)
+            table = encoded.take(0, encoded.rows)
+            with spooling(), pa.ipc.new_stream(spool, table.schema) as stream:
+                stream.write_table(table)
+            schemas.append(table.schema)
+            total = total.plus(stats_of(encoded, encoded.rows))
+        with spooling():
+            spool.seek(0)
+        spooled = (pa.ipc.open_stream(spool).read_all() for _ in schemas)
+        if (schema := joined_schema(schemas)) is not None:
+            write_tables((table.replace_schema_metadata(schema.metadata) for table in spooled), sink)
+            return total
+        rows = (EncodedRows(table, layout_of(table.schema), range(table.num_rows)) for table in spooled)
+        return write(tables.join([reading.decode([each], kind) for each in rows], kind), sink, exact=exact)
+
+
 def split(encoded: EncodedTable, *, one_file: bool) -> list[Part]:
     runs = [range(encoded.rows)] if one_file else cut(encoded, range(encoded.rows))
     # Parquet writes and reads a required column faster. Files for other tools must have one schema on every day.
@@ -118,7 +139,7 @@ def write_tables(pieces: Iterable[pa.Table], sink: Sink) -> None:
                 ]
                 groups = -(-table.num_rows // max(_GROUP_ROWS, 8 * max(entries, default=0)))
                 writer.write_table(table, row_group_size=-(-table.num_rows // groups) if groups else None)
-            output.close_with(writer, BLOCKS_KEY, sink.end_blocks())
+            output.close_with(writer, footer.BLOCKS_KEY, sink.end_blocks())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowCapacityError) as error:
         raise LossyValue(f"Parquet cannot hold this table ({brief(str(error), 200)}). Cast that column.") from None
 
