@@ -51,30 +51,38 @@ class Condition:
     def match(self, cells: Iterable[Any], *, was_float32: bool = False) -> list[bool]:
         """Test each cell. `was_float32` says that the format has widened the column's floats."""
         found = map(comparable.of_cell, cells)
+        if was_float32:
+            found = map(_narrowed, found)
         try:
-            return [
-                self.matches_missing if each is None else (self._tests.get(each[0]) or self._test(each[0]))(each[1])
-                for each in (map(_narrowed, found) if was_float32 else found)
-            ]
+            return list(map(self._passes, found))
         except TypeError:  # such as two dicts, which have no order
             holds = " and ".join(sorted(domain.name for domain in self._keys))
             raise _incomparable(self.label, holds, self._wanted[0][0] if self._wanted else None) from None
 
-    def _test(self, domain: Domain) -> Callable[[Any], bool]:
+    def _passes(self, cell: Comparable | None) -> bool:
+        if cell is None:
+            return self.matches_missing
+        domain, key = cell
+        test = self._tests.get(domain)
+        if test is None:
+            test = self._tests[domain] = self._test_for(domain)
+        return test(key)
+
+    def _test_for(self, domain: Domain) -> Callable[[Any], bool]:
         keys = self.keys(domain)
         if self.matches_nothing:
-            self._tests[domain] = lambda key: False
-        elif self.is_ordering:
+            return lambda key: False
+        if self.is_ordering:
             compare = COMPARISONS[self.op]
-            self._tests[domain] = lambda key: bool(compare(key, keys[0]))
-        else:
-            members = set(keys)
-            self._tests[domain] = lambda key: (key in members) != self.is_negated
-        return self._tests[domain]
+            return lambda key: bool(compare(key, keys[0]))
+        members = set(keys)
+        return lambda key: (key in members) != self.is_negated
 
     def by_category_order(self, order: list[Any] | None) -> "Condition":
         """The same condition for a column whose categories have this order."""
-        if not self.is_ordering or not self._wanted or order is None or is_natural_order(order):
+        if not self.is_ordering or not self._wanted:
+            return self
+        if order is None or is_natural_order(order):
             return self
         value = self._wanted[0][0]
         is_wanted = Condition((self.label, "==", value)).match(order)

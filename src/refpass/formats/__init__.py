@@ -63,4 +63,8 @@ def choose(stored_type: str, name: str | None, suffix: str, *, streamed: bool = 
             f"refpass does not write {suffix!r} files. Use {', '.join(by_suffix())}, end a prefix with '/', "
             "or return the file's content as bytes."
         )
-    return named(chosen or (PARQUET if kinds.is_table_name(stored_type) else JSON_LINES if streamed else JSON))
+    if chosen:
+        return named(chosen)
+    if kinds.is_table_name(stored_type):
+        return named(PARQUET)
+    return named(JSON_LINES if streamed else JSON)

@@ -222,7 +222,9 @@ def _restore(data: Any, source: Source, stored_type: str, selection: Selection) 
     if not is_table:
         return data
     kind = kinds.named(stored_type)
-    labels = selection.labels or ([name for name, _ in source.entry.get("schema", ())] if is_empty else [])
+    labels = selection.labels
+    if is_empty and not labels:
+        labels = [name for name, _ in source.entry.get("schema", ())]
     return kind.from_json_records(data, [] if kind.is_one_column else labels)
 
 

@@ -17,16 +17,18 @@ class ReadPolicy:
     outside_input: str = ""  # a reference that appears in this text is read only from a trusted location
 
     def enforce(self, location: Location, *, path: str = "", checksum: str = "") -> None:
-        is_outside = (
-            bool(checksum)
-            and checksum in self.outside_input
-            and (repr(path)[1:-1] in self.outside_input or "\\" in self.outside_input)
-        )
-        if (self.trusted_only or is_outside) and not uri.is_below(location.uri, self.trusted):
+        must_be_trusted = self.trusted_only or self._came_from_outside(path, checksum)
+        if must_be_trusted and not uri.is_below(location.uri, self.trusted):
             raise ConfigError(
                 f"{location.uri} is not below [refpass] base_uri or allowed_uris, so it is not read. "
                 "If that location is trusted, add it to allowed_uris."
             )
+
+    def _came_from_outside(self, path: str, checksum: str) -> bool:
+        if not checksum or checksum not in self.outside_input:
+            return False
+        may_hide_the_path = "\\" in self.outside_input  # an escape can spell it in another way
+        return repr(path)[1:-1] in self.outside_input or may_hide_the_path
 
     def enforce_inline(self, checksum: str) -> None:
         if checksum in self.outside_input:

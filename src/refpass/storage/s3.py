@@ -52,7 +52,9 @@ class _Upload:
     def _chunk_size(self) -> int:
         """S3 takes at most 10,000 chunks, so those of a huge file grow."""
         count = len(self._sent) + len(self._sending)
-        return _CHUNK if count < 5000 else 8 * _CHUNK if count < 8000 else 64 * _CHUNK
+        if count < 5000:
+            return _CHUNK
+        return 8 * _CHUNK if count < 8000 else 64 * _CHUNK
 
     def _send_held(self) -> None:
         chunk, self._held = self._held.getvalue(), io.BytesIO()

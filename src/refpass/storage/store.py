@@ -11,6 +11,7 @@ from refpass.formats.checksums import Buffer
 from refpass.values import walk
 
 _LOG_SECONDS = 15
+_SECRET_WORDS = ("key", "secret", "token", "pass", "credential", "connection_string")
 log = logging.getLogger("refpass")
 
 
@@ -70,13 +71,15 @@ def usable_cpus() -> int:
 
 def secrets_in(options: Mapping[str, Any] | None) -> list[str]:
     """Every text in a store's options that may be a credential, longest first."""
-    words = ("key", "secret", "token", "pass", "credential", "connection_string")
-    found = [
-        value
-        for level in walk.levels(dict(options or {}), strict=False)
-        for settings in level.items
-        if isinstance(settings, Mapping)
-        for name, value in settings.items()
-        if isinstance(value, str) and len(value) > 4 and any(word in str(name).lower() for word in words)
-    ]
+    found = []
+    for level in walk.levels(dict(options or {}), strict=False):
+        for settings in level.items:
+            if isinstance(settings, Mapping):
+                found += [value for name, value in settings.items() if _may_be_secret(name, value)]
     return sorted(found, key=len, reverse=True)
+
+
+def _may_be_secret(name: object, value: object) -> bool:
+    if not isinstance(value, str) or len(value) <= 4:
+        return False
+    return any(word in str(name).lower() for word in _SECRET_WORDS)

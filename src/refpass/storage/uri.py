@@ -70,7 +70,9 @@ def parse(given: Any) -> Location:
 def _parse_remote(text: str, scheme: str, host: str, path: str) -> Location:
     known = schemes.named(scheme)
     user, _, bare = host.rpartition("@")
-    if ":" in user or (re.match(r"[^/@]*:[^@]*@", host + path) and not re.search(r":\d+$", host)):
+    has_port = re.search(r":\d+$", host)
+    has_password_with_slash = re.match(r"[^/@]*:[^@]*@", host + path) and not has_port
+    if ":" in user or has_password_with_slash:
         raise _refusal(text, "it holds credentials. Move them to a connection, or to storage_options")
     if re.search(r"[?#]|::", host + path):
         raise _refusal(text, "stores read their own meaning into '?', '#' and '::'. Remove them")
@@ -78,10 +80,11 @@ def _parse_remote(text: str, scheme: str, host: str, path: str) -> Location:
     segments = [segment for segment in path.split("/") if segment not in ("", ".")]
     if ".." in segments:
         raise _refusal(text, "it has '..' in it. Write the path out")
-    if not host and known != schemes.MEMORY and (known.takes_connection or not segments):
+    if not host and known == schemes.MEMORY:
+        return Location(f"{scheme}://{'/'.join(segments)}", known, conn_id)
+    if not host and (known.takes_connection or not segments):
         raise _refusal(text, f"it names no bucket. Write {scheme}://bucket/path")
-    head = [host] if host or known != schemes.MEMORY else []
-    return Location(f"{scheme}://{'/'.join([*head, *segments])}", known, conn_id)
+    return Location(f"{scheme}://{'/'.join([host, *segments])}", known, conn_id)
 
 
 def _refusal(text: str, reason: str) -> ConfigError:

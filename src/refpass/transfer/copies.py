@@ -167,7 +167,9 @@ class _Splitter:
 def _safe_name(quoted: Any, *, is_nested: bool = True) -> str:
     name = os.fsdecode(unquote_to_bytes(quoted)) if type(quoted) is str else ""
     segments = name.split("/")
-    if "\0" in name or any(segment in ("", ".", "..") for segment in segments) or (segments[1:] and not is_nested):
+    has_odd_segment = any(segment in ("", ".", "..") for segment in segments)
+    is_too_deep = len(segments) > 1 and not is_nested
+    if "\0" in name or has_odd_segment or is_too_deep:
         raise CorruptData(f"the stored name {brief(name)} would lead outside the copy. Clear the producing task.")
     return name
 

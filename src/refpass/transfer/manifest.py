@@ -75,7 +75,8 @@ def _parse(text: Buffer, ref: Ref) -> tuple[list[Entry], bool]:
     for part in parts:
         reference.check_fields(part, _REQUIRED, what)
     totals = [sum(part[name] for part in parts) for name in ("size", "row_count")]
-    if not parts or totals != [ref["size"], ref["row_count"]] or len({part["name"] for part in parts}) < len(parts):
+    repeats_a_name = len({part["name"] for part in parts}) < len(parts)
+    if not parts or repeats_a_name or totals != [ref["size"], ref["row_count"]]:
         raise CorruptData(
             f"{what} does not list the parts, bytes and rows that its reference says. "
             "Clear the producing task to write it again."

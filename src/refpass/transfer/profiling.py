@@ -35,9 +35,8 @@ def profile(stored: StoredValue) -> Profile:
             notes = [f"Only Parquet has statistics, and this is {ref['format']}."] if columns else []
         else:
             columns = _merged([each or [] for each in profiles], [file.entry["row_count"] for file in files])
-            notes = (
-                [f"From the first {len(files):,} of {len(stored.files):,} parts."] if stored.files[_MAX_PARTS:] else []
-            )
+            is_cut = len(files) < len(stored.files)
+            notes = [f"From the first {len(files):,} of {len(stored.files):,} parts."] if is_cut else []
     if len(columns) < ref.get("schema_cut", 0):
         notes.append(f"{len(columns):,} of {ref['schema_cut']:,} columns.")
     return Profile(columns, notes)

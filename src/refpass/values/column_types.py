@@ -35,14 +35,7 @@ _NAMES = {
 def of_table(value: Any) -> dict[str, list[str]]:
     """For a table or a list."""
     if not tables.is_table(value):
-        is_records = all(map(models.is_record, value))
-        is_tuples = bool(value) and all(isinstance(row, tuple) for row in value)
-        rows = (
-            [dict(zip(getattr(row, "_fields", range(len(row))), row, strict=True)) for row in value]
-            if is_tuples
-            else value
-        )
-        columns = records.to_columns(rows, exact=False) if is_records or is_tuples else {"value": value}
+        columns = _columns_of_list(value)
         return {str(label): _of_cells(cells) for label, cells in columns.items()}
     kind = tables.kind_of(value)
     encoded = kind.encode(value)
@@ -59,6 +52,14 @@ def of_table(value: Any) -> dict[str, list[str]]:
     return found
 
 
+def _columns_of_list(rows: list[Any]) -> dict[Any, list[Any]]:
+    if rows and all(isinstance(row, tuple) for row in rows):
+        rows = [dict(zip(getattr(row, "_fields", range(len(row))), row, strict=True)) for row in rows]
+    if all(map(models.is_record, rows)):
+        return records.to_columns(rows, exact=False)
+    return {"value": rows}
+
+
 def combine(one: list[str], other: list[str]) -> list[str]:
     """The type of a column from those that it has in two pieces."""
     if not one or not other:
@@ -72,9 +73,7 @@ def combine(one: list[str], other: list[str]) -> list[str]:
 def _of_column(name: str, column: pa.ChunkedArray) -> Iterator[tuple[str, list[str]]]:
     arrow_type = value_type(column.type)
     if pa.types.is_floating(arrow_type) and arrow_type != pa.float16():
-        present = column.cast(arrow_type).filter(pc.invert(pc.is_null(column.cast(arrow_type), nan_is_null=True)))
-        is_widened = len(present) < len(column) and pc.all(pc.equal(present, pc.floor(present))).as_py()
-        yield name, [] if not len(present) else _INTEGER_OR_FLOAT if is_widened else [str(arrow_type)]
+        yield name, _of_floats(column.cast(arrow_type))
     elif column.null_count == len(column):
         yield name, []
     elif is_list(arrow_type):
@@ -90,6 +89,14 @@ def _of_column(name: str, column: pa.ChunkedArray) -> Iterator[tuple[str, list[s
         yield name, [str(arrow_type).partition("[")[0].partition("(")[0].rstrip("0123456789")]
     else:
         yield name, [str(arrow_type).removeprefix("large_")]
+
+
+def _of_floats(column: pa.ChunkedArray) -> list[str]:
+    present = column.filter(pc.invert(pc.is_null(column, nan_is_null=True)))
+    if not len(present):
+        return []
+    is_widened = len(present) < len(column) and pc.all(pc.equal(present, pc.floor(present))).as_py()
+    return _INTEGER_OR_FLOAT if is_widened else [str(column.type)]
 
 
 def _of_cells(cells: list[Any]) -> list[str]:

@@ -99,14 +99,7 @@ def _build_all(records: list[Any], cls: Any) -> list[Any] | None:
         return None
     if _is_pydantic(cls):
         return None if cls.__pydantic_root_model__ else _validate_all(records, cls)
-    has_own_code = any(hasattr(cls, name) for name in ("__post_init__", "__attrs_post_init__"))
-    has_own_code |= any(field.converter for field in getattr(cls, "__attrs_attrs__", ()))
-    has_own_code |= not getattr(getattr(cls.__init__, "__code__", None), "co_filename", "").startswith("<")
-    if (
-        has_own_code
-        or any(name != alias for name, alias in _arguments(cls).items())
-        or any(map(_names_model, _hints_of(cls).values()))
-    ):
+    if not _only_sets_fields(cls):
         return None
     code = cls.__init__.__code__
     names = code.co_varnames[1 : code.co_argcount]
@@ -116,6 +109,20 @@ def _build_all(records: list[Any], cls: Any) -> list[Any] | None:
         return [cls(**record) for record in records]
     except (KeyError, TypeError, ValueError):
         return None
+
+
+def _only_sets_fields(cls: Any) -> bool:
+    """Whether calling the class runs none of the user's code, and takes each field as it was stored."""
+    if hasattr(cls, "__post_init__") or hasattr(cls, "__attrs_post_init__"):
+        return False
+    if any(field.converter for field in getattr(cls, "__attrs_attrs__", ())):
+        return False
+    source_file = getattr(getattr(cls.__init__, "__code__", None), "co_filename", "")
+    if not source_file.startswith("<"):  # the constructor is not a generated one
+        return False
+    if any(name != alias for name, alias in _arguments(cls).items()):
+        return False
+    return not any(map(_names_model, _hints_of(cls).values()))
 
 
 def simplify(value: Any, model: Any) -> Any:
@@ -179,60 +186,64 @@ def rebuild(value: Any, hint: Any) -> Any:
         return _rebuild_one_of(value, options)
     if origin is typing.Literal:
         return next((member for member in arguments if getattr(member, "value", member) == value), value)
-    if is_model(origin or hint):
-        return value if isinstance(value, origin or hint) else _build(value, origin or hint)
+    if is_model(cls := origin or hint):
+        return value if isinstance(value, cls) else _build(value, cls)
     if walk.is_named_tuple(hint):
         return _build_named_tuple(value, hint)
     if isinstance(hint, enum.EnumMeta):
         with suppress(ValueError):
             return hint(value)
         return value
-    if typing.is_typeddict(hint):
+    if typing.is_typeddict(hint) and type(value) is dict:
         known = _hints_of(hint)
-        return (
-            {key: rebuild(item, known.get(key, Any)) for key, item in value.items()} if type(value) is dict else value
-        )
+        return {key: rebuild(item, known.get(key, Any)) for key, item in value.items()}
+    return _rebuild_members(value, origin, arguments) if arguments else value
+
+
+def _rebuild_members(value: Any, origin: Any, arguments: tuple[Any, ...]) -> Any:
     if isinstance(value, Mapping) and len(arguments) == 2:
         pairs = {rebuild(key, arguments[0]): rebuild(item, arguments[1]) for key, item in value.items()}
         if isinstance(value, defaultdict):
             return defaultdict(value.default_factory, pairs)
         return type(value)(pairs) if isinstance(value, OrderedDict) else pairs
-    if type(value) is tuple and origin is tuple and len(arguments) == len(value) and ... not in arguments:
+    names_each_member = origin is tuple and ... not in arguments
+    if names_each_member and type(value) is tuple and len(value) == len(arguments):
         return tuple(map(rebuild, value, arguments))
-    if type(value) is list and arguments and is_model(arguments[0]):
+    if type(value) is list and is_model(arguments[0]):
         with collector.paused():
             if (built := _build_all(value, arguments[0])) is not None:
                 return built
-    if type(value) in (list, tuple, set, frozenset, deque) and arguments:
+    if type(value) in (list, tuple, set, frozenset, deque):
         return walk.with_members(value, (rebuild(item, arguments[0]) for item in value))
     return value
 
 
 def _names_model(hint: Any) -> bool:
-    return (
-        is_model(typing.get_origin(hint) or hint)
-        or isinstance(hint, enum.EnumMeta | enum.Enum)
-        or walk.is_named_tuple(hint)
-        or (typing.is_typeddict(hint) and any(map(_is_rebuilt_directly, _hints_of(hint).values())))
-        or any(map(_names_model, typing.get_args(hint)))
-    )
+    if _is_rebuilt_class(hint) or is_model(typing.get_origin(hint)):
+        return True
+    if isinstance(hint, enum.Enum):  # in a Literal
+        return True
+    if typing.is_typeddict(hint):
+        return any(map(_is_rebuilt_directly, _hints_of(hint).values()))
+    return any(map(_names_model, typing.get_args(hint)))
 
 
 def _is_rebuilt_directly(hint: Any) -> bool:
     """Like `_names_model`, without entering a TypedDict, which may name itself."""
-    is_class = is_model(hint) or isinstance(hint, enum.EnumMeta) or walk.is_named_tuple(hint)
-    return is_class or any(map(_is_rebuilt_directly, typing.get_args(hint)))
+    return _is_rebuilt_class(hint) or any(map(_is_rebuilt_directly, typing.get_args(hint)))
+
+
+def _is_rebuilt_class(hint: Any) -> bool:
+    return is_model(hint) or isinstance(hint, enum.EnumMeta) or walk.is_named_tuple(hint)
 
 
 def _build_named_tuple(value: Any, cls: Any) -> Any:
     """From a named tuple with the same fields, a row of that length, or a record with those keys."""
     if isinstance(value, dict) and value.keys() == set(cls._fields):
         value = tuple(value[name] for name in cls._fields)
-    if (
-        not isinstance(value, tuple)
-        or len(value) != len(cls._fields)
-        or getattr(value, "_fields", cls._fields) != cls._fields
-    ):
+    if not isinstance(value, tuple) or len(value) != len(cls._fields):
+        return value
+    if getattr(value, "_fields", cls._fields) != cls._fields:
         return value
     known = _hints_of(cls)
     return cls._make(rebuild(item, known.get(name, Any)) for name, item in zip(cls._fields, value, strict=True))

@@ -90,7 +90,9 @@ def count_rows(value: object) -> int:
         return len(value)
     if buffers.is_path(value):
         return buffers.count_files(value)
-    return 0 if value is None or (isinstance(value, dict | bytes) and not value) else 1
+    if isinstance(value, dict | bytes):
+        return 1 if value else 0
+    return 0 if value is None else 1
 
 
 def count_entries(value: object) -> int:

@@ -186,9 +186,17 @@ def check(value: Any) -> None:
 
 def is_plain_json(value: Any) -> bool:
     """Whether JSON holds the value exactly. Comparing after a round trip would let subclasses pass."""
-    return all(
-        level.types <= JSON_TYPES
-        and set(map(type, chain.from_iterable(level.only(dict)))) <= {str}
-        and (float not in level.types or isfinite(sum(filter(float.__instancecheck__, level.items))))
-        for level in levels(value)
-    )
+    for level in levels(value):
+        if not level.types <= JSON_TYPES:
+            return False
+        key_types = set(map(type, chain.from_iterable(level.only(dict))))
+        if not key_types <= {str}:
+            return False
+        if not has_finite_floats(level):
+            return False
+    return True
+
+
+def has_finite_floats(level: Level) -> bool:
+    """JSON has no NaN or infinity, and either of them makes the sum so."""
+    return float not in level.types or isfinite(sum(filter(float.__instancecheck__, level.items)))

@@ -28,8 +28,7 @@ _THREADED = 2**20
 def fetch(source: Source, kind: Kind, selection: Selection, *, batched: bool) -> Iterator[EncodedRows]:
     """The selected rows of one file: all at once, or a row group at a time. There is always one result."""
     entry, narrows = source.entry, selection.read.narrows
-    in_blocks = (batched or narrows) and "footer" in entry and entry["size"] > _SMALL
-    blocks = BlockReader(source) if in_blocks else None
+    blocks = _block_reader(source) if batched or narrows else None
     with _readable(blocks):
         file = _open_blocks(blocks) if blocks else _open(pa.BufferReader(source.whole()))
         metadata, layout = file.metadata, layout_of(file.schema_arrow)
@@ -53,6 +52,11 @@ def fetch(source: Source, kind: Kind, selection: Selection, *, batched: bool) ->
                 table = file.schema_arrow.empty_table()
         rows = EncodedRows(table, layout, concatenate([range(starts[n], starts[n + 1]) for n in batch]))
         yield scan.narrow(rows) if narrows else rows
+
+
+def _block_reader(source: Source) -> BlockReader | None:
+    """None for a file that is read whole: it is small, or its blocks have no checksums."""
+    return BlockReader(source) if "footer" in source.entry and source.entry["size"] > _SMALL else None
 
 
 @contextmanager
@@ -84,7 +88,7 @@ def _open_blocks(blocks: BlockReader, buffer_size: int = 0) -> pq.ParquetFile:
 @contextmanager
 def opened(source: Source) -> Iterator[pq.ParquetFile]:
     """A file of which only the footer is fetched at first, and then little more than what is read."""
-    blocks = BlockReader(source) if "footer" in source.entry and source.entry["size"] > _SMALL else None
+    blocks = _block_reader(source)
     with _readable(blocks):
         file = _open_blocks(blocks, _SMALL) if blocks else _open(pa.BufferReader(source.whole()))
         source.check_rows(file.metadata.num_rows)

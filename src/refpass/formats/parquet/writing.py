@@ -150,10 +150,11 @@ def _tuning(table: pa.Table) -> dict[str, Any]:
     if table.num_rows < 2 * _SAMPLE and table.nbytes < 2**20:
         return {"compression": "snappy"}
     fastest = has_layout(table.schema)
+    codec = "lz4" if fastest else "snappy"
     dictionaries, codecs, encodings = [], {}, {}
     for name, column in zip(table.column_names, table.slice(table.num_rows // 3, _SAMPLE).columns, strict=True):
         for path, leaf in _leaves(name, column.combine_chunks()):
-            codecs[path] = "none" if _is_noise(leaf) else "lz4" if fastest else "snappy"
+            codecs[path] = "none" if _is_noise(leaf) else codec
             if _repeats(leaf):
                 dictionaries.append(path)
             elif fastest and _is_narrow(leaf) and "." not in name:  # the dot could make it another column's path

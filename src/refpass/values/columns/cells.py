@@ -47,10 +47,10 @@ def encode(cells: list[Any], *, convert_to_plain: bool = False) -> tuple[pa.Arra
             texts.append(None if cell is None else tagged_json.dumps(cell, convert_to_plain=convert_to_plain))
         except LossyValue as error:
             raise LossyValue(f"in row {row}, {error}") from None
-    version = tagged_json.version_of(b"".join(filter(None, texts)))
-    return pa.array(texts, pa.string()), {"cells": "json", "coded": True} | (
-        {"version": version} if version > 1 else {}
-    )
+    spec = {"cells": "json", "coded": True}
+    if (version := tagged_json.version_of(b"".join(filter(None, texts)))) > 1:
+        spec["version"] = version
+    return pa.array(texts, pa.string()), spec
 
 
 def decode(column: pa.ChunkedArray, spec: ColumnSpec) -> list[Any]:
@@ -80,7 +80,9 @@ def _vectors(cells: list[Any]) -> pa.Array | None:
     """Embeddings: one-dimensional arrays of one numeric dtype."""
     arrays = [cell for cell in cells if cell is not None]
     dtype = arrays[0].dtype
-    if dtype.char not in "?bBhHiIlLqQfd" or not dtype.isnative or any(a.ndim != 1 or a.dtype != dtype for a in arrays):
+    if dtype.char not in "?bBhHiIlLqQfd" or not dtype.isnative:
+        return None
+    if any(array.ndim != 1 or array.dtype != dtype for array in arrays):
         return None
     offsets = np.cumsum([0, *(0 if cell is None else len(cell) for cell in cells)])
     return pa.LargeListArray.from_arrays(offsets, np.concatenate(arrays), mask=pa.array([c is None for c in cells]))

@@ -187,9 +187,9 @@ def joined_schema(schemas: list[pa.Schema]) -> pa.Schema | None:
     texts = set(map(tagged_json.dumps, layouts))
     if len(texts) > 1 or not all(schema.equals(schemas[0]) for schema in schemas):
         return None
-    return (
-        schemas[0] if layouts[0].get("plain") else schemas[0].with_metadata(schemas[0].metadata | {_KEY: texts.pop()})
-    )
+    if layouts[0].get("plain"):
+        return schemas[0]
+    return schemas[0].with_metadata(schemas[0].metadata | {_KEY: texts.pop()})
 
 
 def label_of(name: str, layout: Layout) -> Any:
@@ -211,7 +211,8 @@ def unique_names(labels: Iterable[Hashable]) -> list[str]:
     for label in labels:
         text = ".".join(str(part) for part in label if part != "") if type(label) is tuple else str(label)
         name = text = text.replace("\0", " ").encode(errors="replace").decode()
-        while name in names or (name in taken and not (type(label) is str and name == label)):
+        own_name = label if type(label) is str else None
+        while name in names or (name in taken and name != own_name):
             counts[text] = counts.get(text, 0) + 1
             name = f"{text}_{counts[text]}"
         names[name] = None

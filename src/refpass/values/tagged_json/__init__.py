@@ -33,19 +33,14 @@ class Encoder:
 
     def encode(self, value: Any) -> Any:
         cls: type = type(value)
-        if (
-            (cls is str and _is_text(value))
-            or (cls is int and -_HUGE < value < _HUGE)
-            or (cls is float and isfinite(value))
-            or cls is bool
-            or value is None
-        ):
+        if _is_plain_scalar(value, cls):
             return value
-        if cls is list or (cls is dict and TAG not in value and all(type(k) is str and _is_text(k) for k in value)):
+        if cls is list or (cls is dict and _has_plain_keys(value)):
             return self._walker.rebuild(value, self.encode)
         tag = codecs.tag_of(cls)
         # A registration wins over the general rules, but not over the tags that are for one class.
-        if (not tag or walk.is_named_tuple(cls)) and (registration := registry.find(cls)):
+        may_be_registered = not tag or walk.is_named_tuple(cls)
+        if may_be_registered and (registration := registry.find(cls)):
             self.has_tags = True
             return {TAG: codecs.NEW + "registered", "value": self._encode_dumped(value, registration)}
         if tag and codecs.has_codec(value):
@@ -77,6 +72,20 @@ class Encoder:
         if models.needs_round_trip(model, has_converted_fields=self._conversions > conversions_before):
             models.check_round_trip(model, decode(record))
         return record
+
+
+def _is_plain_scalar(value: Any, cls: type) -> bool:
+    if cls is str:
+        return _is_text(value)
+    if cls is int:
+        return bool(-_HUGE < value < _HUGE)
+    if cls is float:
+        return isfinite(value)
+    return cls is bool or value is None
+
+
+def _has_plain_keys(value: dict[Any, Any]) -> bool:
+    return TAG not in value and all(type(key) is str and _is_text(key) for key in value)
 
 
 def _is_text(value: str) -> bool:

@@ -9,7 +9,6 @@ from decimal import Decimal
 from functools import lru_cache, reduce
 from itertools import repeat
 from json import JSONDecoder
-from math import isfinite
 from operator import attrgetter, itemgetter, or_
 from types import GenericAlias
 from typing import Any
@@ -39,8 +38,8 @@ def encode(rows: Any, encode_cell: Callable[[Any], Any]) -> list[Any] | None:
     if type(rows) is not list or len(rows) < LEAST_ROWS or len(set(map(type, rows))) > 1:
         return None
     is_model = models.is_model(type(rows[0])) and not registry.find(type(rows[0]))
-    columns = models.columns(rows) if is_model else _columns(rows) if type(rows[0]) is dict else None
-    if not columns or not _are_field_names(columns):
+    columns = models.columns(rows) if is_model else _columns(rows)
+    if columns is None or not _are_field_names(columns):
         return None
     encoded = []
     for cells in columns.values():
@@ -54,22 +53,26 @@ def encode(rows: Any, encode_cell: Callable[[Any], Any]) -> list[Any] | None:
     return list(map(_row_class(tuple(columns), (Any,) * len(columns)), *encoded))
 
 
-def _are_field_names(keys: Collection[object]) -> bool:
-    return TAG not in keys and all(
-        type(key) is str and key.isprintable() and not {'"', "\\"} & set(key) for key in keys
-    )
+def _are_field_names(keys: Collection[Any]) -> bool:
+    """Whether a struct can have these keys, and JSON spells each as it is."""
+    if not keys or TAG in keys or set(map(type, keys)) != {str}:
+        return False
+    text = "".join(keys)
+    return text.isprintable() and '"' not in text and "\\" not in text
 
 
 def _needs_no_tags(cells: list[Any], types: set[type]) -> bool:
     """A user's own key that looks like a tag must be escaped, since other columns may have real ones."""
     if types <= walk.JSON_SCALARS:
-        return float not in types or isfinite(sum(filter(float.__instancecheck__, cells)))
+        return walk.has_finite_floats(walk.Level(cells, types))
     return walk.is_plain_json(cells) and not any(
         TAG in each for level in walk.levels(cells) for each in level.only(dict)
     )
 
 
-def _columns(rows: list[dict[Any, Any]]) -> dict[Any, list[Any]] | None:
+def _columns(rows: list[Any]) -> dict[Any, list[Any]] | None:
+    if type(rows[0]) is not dict:
+        return None
     keys = tuple(rows[0])
     if not all(map(keys.__eq__, map(tuple, rows))):
         return None
@@ -103,7 +106,9 @@ def _iso_times(times: list[dt.datetime]) -> list[str] | None:
 
 
 def _with_missing(present: Iterator[Any], cells: list[Any], has_missing: bool) -> list[Any]:
-    return [cell if cell is None else next(present) for cell in cells] if has_missing else list(present)
+    if not has_missing:
+        return list(present)
+    return [None if cell is None else next(present) for cell in cells]
 
 
 def parse(data: bytes, decode_cell: Callable[[Any], Any], *, is_lines: bool) -> list[Any] | None:
@@ -111,7 +116,8 @@ def parse(data: bytes, decode_cell: Callable[[Any], Any], *, is_lines: bool) -> 
     records: list[Any] = []
     try:
         first, end = JSONDecoder().raw_decode(data[:_PIECE_BYTES].decode(errors="ignore"), 0 if is_lines else 1)
-        if type(first) is not dict or not first or not _are_field_names(first) or len(data) < end * LEAST_ROWS // 2:
+        has_few_rows = len(data) < end * LEAST_ROWS // 2
+        if type(first) is not dict or has_few_rows or not _are_field_names(first):
             return None
         row_class = _row_class(keys := tuple(first), tuple(map(_type_of_column, first.values())))
         for piece in _pieces(data, keys[0], is_lines=is_lines):
@@ -130,8 +136,11 @@ def parse(data: bytes, decode_cell: Callable[[Any], Any], *, is_lines: bool) -> 
 
 def _pieces(data: bytes, first_key: str, *, is_lines: bool) -> Iterator[bytes]:
     """Short JSON arrays, which stay in the processor's cache. A cut inside a record gives one that does not parse."""
-    boundary = b"}\n" if is_lines else f'}},{{"{first_key}":'.encode()
-    start, end = 0 if is_lines else 1, len(data) - data.endswith(b"\n" if is_lines else b"]")
+    if is_lines:
+        start, boundary, closing = 0, b"}\n", b"\n"
+    else:
+        start, boundary, closing = 1, f'}},{{"{first_key}":'.encode(), b"]"
+    end = len(data) - data.endswith(closing)
     while start < end:
         stop = data.find(boundary, start + _PIECE_BYTES) + 1 or end
         yield b"[%b]" % data[start:stop].replace(b"\n", b",")

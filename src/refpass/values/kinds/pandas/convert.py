@@ -30,16 +30,24 @@ def labelled_columns(value: Data, *, exact: bool) -> list[tuple[Hashable, Column
         own = list(value.items())
     taken = dict(own)
     levels = []
-    for n, name in enumerate(value.index.names):
+    for n, label in enumerate(value.index.names):
         level = value.index.get_level_values(n)
-        if name is None and (not exact or (value.index.nlevels == 1 and (level.dtype.kind in "iu" or level.empty))):
-            continue
-        label = name if name is not None else "index" if value.index.nlevels == 1 else f"level_{n}"
+        if label is None:
+            if not exact or _is_row_numbers(value.index):
+                continue
+            label = "index" if value.index.nlevels == 1 else f"level_{n}"
         if label not in taken:
             levels.append((label, level))
         elif not taken[label].array.equals(level.array):
             levels.append((f"{label}_index", level))
     return levels + own
+
+
+def _is_row_numbers(index: pd.Index) -> bool:
+    if index.nlevels > 1:
+        return False
+    level = index.get_level_values(0)
+    return bool(level.dtype.kind in "iu" or level.empty)
 
 
 def to_arrow(value: Data, *, exact: bool = True) -> pa.Table:
@@ -94,10 +102,7 @@ def from_arrow(table: pa.Table) -> pd.DataFrame:
 def _column_from_arrow(column: pa.ChunkedArray) -> Values:
     """`to_pandas` would turn integers with nulls into floats, also inside lists, and merge NaN with null."""
     arrow_type = column.type
-    whole = pa.types.is_integer(arrow_type) or pa.types.is_boolean(arrow_type)
-    if column.null_count and (
-        whole or (arrow_type in (pa.float32(), pa.float64()) and pc.any(pc.is_nan(column)).as_py())
-    ):
+    if column.null_count and _needs_a_mask(column):
         return columns.to_masked(column, arrow_type.to_pandas_dtype())
     if pa.types.is_nested(arrow_type) or isinstance(arrow_type, pa.BaseExtensionType):
         return object_array(cells.to_python(column))
@@ -108,6 +113,13 @@ def _column_from_arrow(column: pa.ChunkedArray) -> Values:
     return series.to_numpy(copy=True) if isinstance(series.dtype, np.dtype) else series.array.copy()
 
 
+def _needs_a_mask(column: pa.ChunkedArray) -> bool:
+    """Whether NaN cannot stand for this column's nulls."""
+    if column.type in (pa.float32(), pa.float64()):
+        return bool(pc.any(pc.is_nan(column)).as_py())
+    return bool(pa.types.is_integer(column.type) or pa.types.is_boolean(column.type))
+
+
 def from_records(rows: list[Record], labels: Sequence[Hashable]) -> pd.DataFrame:
     by_label = records.to_columns(rows, labels)
     return _frame(list(map(column_from_cells, by_label.values())), list(by_label), len(rows))
@@ -116,7 +128,7 @@ def from_records(rows: list[Record], labels: Sequence[Hashable]) -> pd.DataFrame
 def column_from_cells(items: list[Any]) -> Values:
     """A typed column where one holds every cell, and objects otherwise."""
     types = set(map(type, items)) - {type(None)}
-    if types and types <= {float, int} and float in types and all(abs(v) <= 2**53 for v in items if type(v) is int):
+    if types in ({float}, {float, int}) and all(abs(v) <= 2**53 for v in items if type(v) is int):
         return np.array(items, "float64")
     if all(issubclass(cls, _TYPED) for cls in types):
         try:

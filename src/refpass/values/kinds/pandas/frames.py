@@ -55,9 +55,10 @@ def _for_read_parquet(encoded: EncodedTable, column_dtypes: list[dtypes.Dtype]) 
     entries = []
     for (name, spec), dtype in zip(encoded.layout["fields"].items(), column_dtypes, strict=True):
         restorable = spec["dtype"][0] in ("masked", "period", "string") and "cells" not in spec
+        is_unnamed_index = spec.get("hidden") and spec.get("label", name) is None
         entries.append(
             {
-                "name": None if spec.get("hidden") and spec.get("label", name) is None else name,
+                "name": None if is_unnamed_index else name,
                 "field_name": name,
                 "pandas_type": "object",
                 "numpy_type": str(dtype) if restorable else "object",

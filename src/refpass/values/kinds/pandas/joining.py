@@ -34,9 +34,9 @@ def _have_one_name(pieces: list[pd.Series]) -> bool:
 def _join_frames(frames: list[pd.DataFrame]) -> pd.DataFrame:
     labels = next((frame.columns for frame in frames if frame.shape[1]), frames[0].columns)
     if all(frame.columns.equals(labels) for frame in frames):
-        if all(list(frame.dtypes) == list(frames[0].dtypes) for frame in frames) and not any(
-            map(_holds_objects, frames[0].dtypes)
-        ):
+        first_dtypes = list(frames[0].dtypes)
+        have_same_dtypes = all(list(frame.dtypes) == first_dtypes for frame in frames)
+        if have_same_dtypes and not any(map(_holds_objects, first_dtypes)):
             return pd.concat([_without_attrs(frame) for frame in frames], ignore_index=True)
         by_label = [[frame.iloc[:, n] for frame in frames] for n in range(len(labels))]
     elif all(frame.columns.is_unique for frame in frames):
