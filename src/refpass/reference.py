@@ -80,6 +80,7 @@ class Ref(_Core, total=False):
     model: str
     unsplit: bool
     purge: bool
+    also_columns: list[str]
 
 
 def is_ref(value: object) -> TypeGuard[Ref]:
@@ -172,6 +173,7 @@ _VALID: dict[str, Callable[[Any], bool]] = {
     "inline": _text(r".{1,16384}"),
     "ordered": _columns,
     "float32": _columns,
+    "also_columns": _columns,
     "may_be_empty": _flag,
     "release": _text(r".{1,32}"),
     "model": _text(r".{1,500}"),
@@ -218,6 +220,8 @@ def build(fields: Mapping[str, Any], schema: list[tuple[str, str]], budget: int 
     """Make a reference of at most `budget` bytes beside its path, with as much of the schema as fits."""
     version = 2 if not _NEW_IN_VERSION_2.isdisjoint(fields) else version
     ref = {"refpass": version, **{k: v for k, v in fields.items() if v is not None}, "schema": []}
+    if also_columns := [name for name, _ in schema if name in ref]:  # a template must know, even if the schema is cut
+        ref["also_columns"] = also_columns
     if _weight(ref, len(schema)) > budget:
         ref.pop("task", None)
     room = budget - _weight(ref, len(schema))

@@ -38,7 +38,8 @@ def render(value, text, *, is_enabled=False, is_deleted=False, dag_options=None,
 @pytest.mark.parametrize(
     ("value", "text", "options", "expected"),
     [
-        (RECORDS, "{% for r in it %}{{ r.Key }}{% endfor %} {{ it.row_count }} {{ it.get('format') }}", {}, "k0k1k2 3 json"),
+        (RECORDS, "{% for r in it %}{{ r.Key }}{% endfor %}", {}, "k0k1k2"),
+        (RECORDS, "{{ it.row_count }} {{ it.get('format') }}", {}, "3 json"),
         (RECORDS, "{{ it | tojson }}", {}, json.dumps(RECORDS)),
         ([], "{{ 'some' if it else 'none' }} {{ it['row_count'] }}", {}, "none 0"),
         (NAMES, "{{ 'name 7' in it }} {{ (it + ['a']) | length }} {{ it[1:2] }}", {}, "True 501 ['name 1']"),
@@ -53,7 +54,7 @@ def render(value, text, *, is_enabled=False, is_deleted=False, dag_options=None,
         ("7", "{{ it | int + 1 }} {{ it.size }}", {"format": "json"}, "8 3"),
     ],
     ids=lambda each: each if isinstance(each, str) and "{" in each[:1] else "",
-)  # fmt: skip
+)
 def test_a_template_has_the_data_and_the_fields(value, text, options, expected):
     run, text = render(value, text, **options)
     assert (run.errors, text) == ({}, expected)
@@ -73,8 +74,9 @@ def test_tojson_gives_the_reference_of_records_that_have_their_own_uri(tmp_path)
     assert json.loads(text) == {"orders": run.xcom("make")}
 
 
-def test_a_column_with_the_name_of_a_field_is_an_error():
-    run, _ = render(FRAME.assign(path="a"), "{{ it.path }}")
+@pytest.mark.parametrize("columns", [1, 500])
+def test_a_column_with_the_name_of_a_field_is_an_error(columns):
+    run, _ = render(pd.DataFrame([range(columns)]).add_prefix("column ").assign(path="a"), "{{ it.path }}")
     assert "has a column 'path'" in run.error("show")
 
 

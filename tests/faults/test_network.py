@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 import refpass
+from refpass.errors import StoreStalled
 from refpass.filters.read import Read
 from refpass.handoff import results
 from refpass.handoff.annotations import ArgumentSpec
@@ -50,6 +51,13 @@ def test_a_store_that_never_serves_fails_a_read_and_a_write(store, fault, behind
     assert refpass.load(ref, storage_options=bucket.options).equals(FRAME)
 
 
+def test_a_stalled_store_is_asked_nothing_more_and_is_logged_as_a_storage_error(s3, behind):
+    ref, asked = refpass.save([1], s3.uri, storage_options=s3.options), []
+    with pytest.raises(StoreStalled) as caught:
+        refpass.load(ref, storage_options=behind(s3, lambda method, path: asked.append(method) or "stall"))
+    assert (type(caught.value).__name__, asked) == ("StorageError", ["GET"])
+
+
 def test_a_stopped_store(monkeypatch):
     monkeypatch.setenv("AIRFLOW__REFPASS__TIMEOUT", "3")
     with servers.s3() as endpoint:
@@ -63,8 +71,19 @@ def test_a_stopped_store(monkeypatch):
 @pytest.mark.parametrize("columns", [None, ["b"]])
 def test_a_download_that_is_always_damaged_is_never_data(fault, columns, s3, behind):
     ref = refpass.save(FRAME, f"{s3.uri}/", storage_options=s3.options)
-    with pytest.raises((refpass.StorageError, refpass.CorruptData)):  # the client may notice first
+    with pytest.raises(refpass.CorruptData if fault == "flip" else refpass.StorageError):
         refpass.load(ref, columns=columns, storage_options=behind(s3, lambda method, path: fault))
+
+
+def test_damage_that_the_s3_client_notices_is_corrupt_data(behind):
+    """Unlike MinIO, moto sends a checksum with a range, so the client compares it before refpass can."""
+    port = servers.free_port()
+    command = [servers.program("moto_server"), "-H", "127.0.0.1", "-p", port]
+    with servers.process(command, ready=lambda: servers.listens(port)):
+        bucket = s3_bucket(f"http://127.0.0.1:{port}")
+        ref = refpass.save([1, 2, 3], bucket.uri, storage_options=bucket.options)
+        with pytest.raises(refpass.CorruptData, match="does not match the checksum"):
+            refpass.load(ref, storage_options=behind(bucket, lambda method, path: "flip"))
 
 
 @pytest.mark.parametrize("fault", ["stall", "503", "cut", "flip"])

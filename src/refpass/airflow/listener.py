@@ -31,4 +31,4 @@ def on_task_instance_success() -> None:
 
 @_hook  # type: ignore[untyped-decorator]
 def on_task_instance_failed() -> None:
-    running.end()
+    running.remove_copies()  # on Airflow 2, its callbacks are still to come

@@ -61,7 +61,10 @@ class Stored(Sequence[Any]):
     def __len__(self) -> int:
         if self._length is not None:
             return self._length
-        return self.ref["row_count"] if self._is_list else len(self._items)
+        from refpass.values import tables
+
+        has_rows = tables.type_has_rows(self.ref.get("type"))
+        return self.ref["row_count"] if has_rows else len(self._items)
 
     def __getitem__(self, position: Any) -> Any:
         from refpass.airflow.runtime import reading

@@ -70,18 +70,10 @@ class Result:
         )
 
     def _has_column(self, name: str) -> bool:
-        from refpass.values import kinds, tables
+        from refpass.values import kinds
 
-        if not kinds.is_table_name(self._ref["type"]):
-            return False
-        if "schema_cut" in self._ref and tables.is_table(data := self._data if self._is_own_table else None):
-            return name in tables.kind_of(data).labels(data)
-        return any(column == name for column, _ in self._ref.get("schema", ()))
-
-    @property
-    def _is_own_table(self) -> bool:
-        """A wide table's reference lacks some columns. Only under `enable` is it worth a download to see them all."""
-        return bool(self._ref.get("keep_type"))
+        columns = self._ref.get("also_columns") or [column for column, _ in self._ref.get("schema", ())]
+        return kinds.is_table_name(self._ref["type"]) and name in columns
 
     def __str__(self) -> str:
         return str(_printable(self))

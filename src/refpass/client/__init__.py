@@ -26,7 +26,7 @@ from refpass.handoff.arguments import Receiver
 from refpass.handoff.incoming import FanIn, fan_in
 from refpass.handoff.resolver import Resolver
 from refpass.reference import is_ref
-from refpass.storage import opening
+from refpass.storage import opening, threads
 from refpass.storage.store import Store
 from refpass.storage.uri import Location
 from refpass.transfer.copies import Copies
@@ -230,4 +230,4 @@ def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
 def _run(coroutine: Any) -> Any:
     """On a thread of its own, since a notebook's thread has a running loop already."""
     with ThreadPoolExecutor(1) as pool:
-        return pool.submit(asyncio.run, coroutine).result()
+        return threads.result_of(pool.submit(asyncio.run, coroutine))

@@ -1,18 +1,22 @@
 """One `Read` applied to one value, which may come in several pieces."""
 
+import operator
+import re
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import reduce
 from itertools import chain, compress
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from refpass.errors import ConfigError, brief
-from refpass.filters import traits
-from refpass.filters.arrow import Mask
-from refpass.filters.conditions import Condition
+from refpass.filters.conditions import Condition, is_natural_order
 from refpass.filters.read import EVERYTHING, Read
-from refpass.values.columns.records import Record
+from refpass.values import tables
+
+if TYPE_CHECKING:
+    from refpass.filters.arrow import Mask
+
+ORDERED, FLOAT32 = "ordered", "float32"
+_LISTABLE = re.compile(r"[\w .,-]{1,40}", re.ASCII)
 
 
 class Selection:
@@ -29,7 +33,7 @@ class Selection:
         self.conditions = list(chain.from_iterable(self._clauses))
         self._met: dict[Hashable, None] = {}
         for condition in self.conditions:
-            if condition.is_ordering and traits.had(self._ref, traits.ORDERED, condition.label):
+            if condition.is_ordering and _had(self._ref, ORDERED, condition.label):
                 raise ConfigError(
                     f"the filter on {brief(condition.label)} needs the order of its categories, which JSON and "
                     "exact=False do not store. Use 'in' with the categories that you want, or store it as Parquet."
@@ -46,24 +50,28 @@ class Selection:
         if not self.pieces_differ:
             self._check_labels()
 
-    def mask(self, test: Callable[[Condition], Mask]) -> Mask:
+    def mask(self, test: Callable[[Condition], "Mask"]) -> "Mask":
         """Which rows to keep, given the rows that pass each condition."""
-        return reduce(np.logical_or, (reduce(np.logical_and, map(test, clause)) for clause in self._clauses))
+        return reduce(operator.or_, (reduce(operator.and_, map(test, clause)) for clause in self._clauses))
 
-    def of_records(self, value: Any) -> list[Record]:
+    def of_records(self, value: Any) -> list[dict[Any, Any]]:
         if type(value) is not list or not all(isinstance(record, dict) for record in value):
             raise ConfigError("columns and filters need a table or a list of records. Remove them for this value.")
         self.meet(chain.from_iterable(value))
-
-        def test(condition: Condition) -> Mask:
-            was_float32 = traits.had(self._ref, traits.FLOAT32, condition.label)
-            cells = (record.get(condition.label) for record in value)
-            return np.array(condition.match(cells, was_float32=was_float32), bool)
-
-        records = list(compress(value, self.mask(test).tolist())) if self.conditions else value
+        records = self._matching(value) if self.conditions else value
         if self.read.columns is None:
             return records
         return [{label: record[label] for label in self.read.columns if label in record} for record in records]
+
+    def _matching(self, records: list[dict[Any, Any]]) -> list[dict[Any, Any]]:
+        import numpy as np
+
+        def test(condition: Condition) -> "Mask":
+            was_float32 = _had(self._ref, FLOAT32, condition.label)
+            cells = (record.get(condition.label) for record in records)
+            return np.array(condition.match(cells, was_float32=was_float32), bool)
+
+        return list(compress(records, self.mask(test).tolist()))
 
     def finish(self) -> None:
         self._check_labels()
@@ -74,3 +82,41 @@ class Selection:
         """A misspelt column must not pass for one that is empty."""
         if self._met and (absent := [label for label in self.read.labels() if label not in self._met]):
             raise ConfigError(f"there is no column {brief(absent[0])}. Choose from {brief(list(self._met), 400)}.")
+
+
+def select_in_memory(value: Any, selection: Selection) -> Any:
+    """Some columns and rows of a table or of records that are not stored, by the same rules as for stored ones."""
+    if not selection.read.narrows:
+        return value
+    if not tables.is_table(value):
+        return selection.of_records(value)
+    from refpass.filters import scan
+
+    return scan.select(value, selection)
+
+
+class LostTraits:
+    """The reference fields that tell a filter what a format forgot: which columns were ordered, or 32-bit floats."""
+
+    def __init__(self) -> None:
+        self._labels: dict[str, dict[str, None]] = {ORDERED: {}, FLOAT32: {}}
+
+    def add(self, value: object) -> None:
+        for traits in tables.kind_of(value).traits(value) if tables.is_table(value) else ():
+            if traits.is_float32:
+                self._labels[FLOAT32][str(traits.label)] = None
+            elif not is_natural_order(traits.category_order or []):
+                self._labels[ORDERED][str(traits.label)] = None
+
+    def fields(self) -> dict[str, list[str] | bool]:
+        """A list of columns for each trait. A list that would not fit a small reference is `true`: any column."""
+        return {
+            trait: list(labels) if _LISTABLE.fullmatch(",".join(labels)) else True
+            for trait, labels in self._labels.items()
+            if labels
+        }
+
+
+def _had(ref: Mapping[str, Any], trait: str, label: Hashable) -> bool:
+    labels = ref.get(trait, False)
+    return labels if isinstance(labels, bool) else str(label) in labels

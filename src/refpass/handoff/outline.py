@@ -12,7 +12,7 @@ from refpass.errors import ConfigError, LossyValue
 from refpass.handoff import xcom
 from refpass.handoff.options import UNPACKED_FIELDS, Write
 from refpass.reference import Ref, is_ref, is_stored
-from refpass.values import kinds, models, plain_json, tables, walk
+from refpass.values import kinds, models, plain, tables, walk
 
 # More arrays than this in one container are cells, such as embeddings, and not tables of their own.
 _MAX_ARRAYS = 100
@@ -72,7 +72,7 @@ def _small_or_stored(value: Any, write: Write, *, is_member: bool, is_rendered: 
     if is_data(value) or xcom.surely_exceeds(value, xcom.INLINE_BYTES) or has_models(value):
         return as_part(value)
     if not write.output.exact:
-        value = plain_json.encode(value)
+        value = plain.to_json(value)
         if xcom.travels(value, rendered=is_rendered):
             return value
 

@@ -4,8 +4,9 @@ One rule holds for every walk: a value that contains itself, or is nested more t
 LossyValue. `Walker` goes depth first and can build a new value. `levels` only looks, and is much faster.
 """
 
-from collections import OrderedDict, defaultdict, deque
+from collections import OrderedDict, defaultdict, deque, namedtuple
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from itertools import chain
 from math import isfinite
 from typing import Any, NamedTuple, TypeVar
@@ -28,6 +29,27 @@ def is_container(cls: type) -> bool:
 
 def is_named_tuple(cls: object) -> bool:
     return isinstance(cls, type) and issubclass(cls, tuple) and hasattr(cls, "_fields") and hasattr(cls, "_make")
+
+
+@lru_cache(maxsize=256)
+def named_tuple(name: str, fields: tuple[str, ...]) -> Any:
+    """A class of this name and these fields. It can be pickled, as the arguments of a virtualenv task are."""
+    cls = namedtuple(name, fields, rename=True)  # type: ignore[misc]
+    setattr(cls, "__reduce__", lambda self: (_Maker(cls), tuple(self)))  # noqa: B010
+    return cls
+
+
+class _Maker:
+    """Stands for a named tuple's class in a pickle, where it becomes a call that needs no refpass."""
+
+    def __init__(self, cls: Any) -> None:
+        self._cls = cls
+
+    def __call__(self, *members: Iterable[Any]) -> Any:
+        return self._cls(*members)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return namedtuple, (self._cls.__name__, self._cls._fields)
 
 
 class Walker:
@@ -164,9 +186,17 @@ def check(value: Any) -> None:
 
 def is_plain_json(value: Any) -> bool:
     """Whether JSON holds the value exactly. Comparing after a round trip would let subclasses pass."""
-    return all(
-        level.types <= JSON_TYPES
-        and set(map(type, chain.from_iterable(level.only(dict)))) <= {str}
-        and (float not in level.types or isfinite(sum(filter(float.__instancecheck__, level.items))))
-        for level in levels(value)
-    )
+    for level in levels(value):
+        if not level.types <= JSON_TYPES:
+            return False
+        key_types = set(map(type, chain.from_iterable(level.only(dict))))
+        if not key_types <= {str}:
+            return False
+        if not has_finite_floats(level):
+            return False
+    return True
+
+
+def has_finite_floats(level: Level) -> bool:
+    """JSON has no NaN or infinity, and either of them makes the sum so."""
+    return float not in level.types or isfinite(sum(filter(float.__instancecheck__, level.items)))

@@ -167,3 +167,8 @@ def permit_to_execute(base: type, task: Operator) -> dict[str, Any]:
     """The arguments that let a subclass call its base's `execute`. Airflow 2 would take that for a nested operator."""
     is_guarded = is_airflow_2() and hasattr(base.execute, "__wrapped__")  # type: ignore[attr-defined]
     return {f"{type(task).__name__}__sentinel": find("_sentinel")} if is_guarded else {}
+
+
+def is_counted_in_vain(task: Operator) -> bool:
+    """Whether Airflow takes the length of a result that no task maps over, as 2.x does for `expand(x=[result])`."""
+    return is_airflow_2() and next(task.iter_mapped_dependants(), None) is not None

@@ -118,6 +118,8 @@ class TaskOutput:
         write = sending.with_dag_facts(write, self._context, RETURN_KEY)
         sent = self._send(RETURN_KEY, value, write, fixed_path=True)
         sending.push_pointers(pointers, sent, self._push)
+        if is_ref(sent) and not write.is_mapped_over and tasks.is_counted_in_vain(task):
+            return sent, stored.Stored(sent, 1)
         return sent, sending.for_xcom(sent, value, write)
 
     def pushed(self, key: str, value: Any) -> Any:
@@ -181,7 +183,8 @@ class TaskOutput:
             return []
         keys = [key for key in value if isinstance(key, str)]
         is_large = len(keys) > _MAX_SPLIT_KEYS and not xcom.travels(value) and not outline.holds_tables(value)
-        if task.multiple_outputs and not (self._is_split_inferred and is_large and type(value) is dict):
+        stays_whole = self._is_split_inferred and is_large and type(value) is dict and self._ti.map_index < 0
+        if task.multiple_outputs and not stays_whole:
             return keys
         asked = graph.asked_keys(self._context["dag"].get_task(self._ti.task_id))
         return [key for key in keys if key in asked and not sending.has_pushed(self._ti, key)]

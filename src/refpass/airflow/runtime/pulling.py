@@ -15,23 +15,24 @@ from refpass.reference import Ref
 POINTER_KEYS = frozenset({"path", "bucket", "key", "row_count"})
 
 
-def pull_reference(*args: Any, **kwargs: Any) -> Any:
+def pull_reference(*args: Any, ti: TaskInstance = None, **kwargs: Any) -> Any:
     """`xcom_pull` that gives the reference in place of the data, and reads nothing.
 
     A value that was too small to be stored gets a file now, so that there is a reference at any size.
 
     Args:
         *args: The arguments of `xcom_pull`, such as the task's id.
-        **kwargs: Likewise, such as `key` or `map_indexes`.
+        ti: The task instance that pulls. The default is the running task, which a DAG's own callback lacks.
+        **kwargs: More arguments of `xcom_pull`, such as `key` or `map_indexes`.
 
     Example:
         path = refpass.pull_reference("extract")["path"]
     """
     from refpass.airflow.runtime.inputs import TaskInputs
 
-    context = compat.current_context() or running.context()
+    context = {"ti": ti} if ti else compat.current_context() or running.context()
     if context is None:
-        raise ConfigError("refpass.pull_reference needs a running task. Outside one, use refpass.Client.")
+        raise ConfigError("refpass.pull_reference needs a running task. In a DAG's callback, pass ti=context['ti'].")
     with stored.references_kept(TaskInputs(context).reference_to):
         pulled = context["ti"].xcom_pull(*args, **kwargs)
         return xcoms.fetch_all(pulled) if xcoms.is_lazy_results(type(pulled)) else pulled
@@ -60,7 +61,7 @@ def xcom_pull(original: Callable[..., Any], ti: TaskInstance, *args: Any, **kwar
 
 def _may_have_output(ti: TaskInstance, asked: Mapping[str, Any]) -> bool:
     task_id, dag = asked.get("task_ids"), getattr(getattr(ti, "task", None), "dag", None)
-    if not isinstance(task_id, str) or task_id == ti.task_id:
+    if not isinstance(task_id, str):
         return False
     if asked.get("dag_id") not in (None, ti.dag_id) or task_id not in getattr(dag, "task_dict", ()):
         return True

@@ -50,5 +50,9 @@ def copies() -> "Copies":
 
 def end() -> None:
     _running.context = None
+    remove_copies()
+
+
+def remove_copies() -> None:
     if _running.copies:
         _running.copies.remove()

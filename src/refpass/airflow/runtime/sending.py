@@ -19,7 +19,7 @@ from refpass.reference import Ref, is_ref
 from refpass.storage import names, uri
 from refpass.storage.uri import Location
 from refpass.transfer.destination import Destination, WriteOptions
-from refpass.values import models, plain_rows
+from refpass.values import models, tables
 
 OpenDestination = Callable[[], Destination]
 
@@ -72,7 +72,7 @@ def send_through_airflow(trial: Trial, write: Write, open_destination: OpenDesti
 def for_xcom(sent: Any, value: Any, write: Write) -> Any:
     """Each reference in its class. Airflow takes the length of that, to count the instances of a mapped task."""
     if is_ref(sent):
-        return Stored(sent, len(value) if write.is_mapped_over else 1)
+        return Stored(sent, len(value) if write.is_mapped_over else None)
     return stored.wrapped(sent) if outline.holds_tables(sent, or_refs=True) else sent
 
 
@@ -96,7 +96,7 @@ def pointer_keys(value: Any, context: Context, *, is_always_stored: bool = False
 def _has_a_pointer(value: Any) -> bool:
     if outline.is_data(value) or is_ref(value) or outline.holds_tables(value):
         return True
-    return separating.needs_file(type(value)) or type(plain_rows.convert(value)) is list
+    return separating.needs_file(type(value)) or type(tables.with_plain_rows(value)) is list
 
 
 def has_pushed(ti: TaskInstance, key: str) -> bool:

@@ -13,12 +13,11 @@ from refpass.errors import CorruptData, brief
 from refpass.filters.scan import TableScan
 from refpass.filters.selection import Selection
 from refpass.formats.checksums import BlockReader, Source
-from refpass.formats.parquet.writing import BLOCKS_KEY
-from refpass.values import collector
-from refpass.values.columns.encoded import layout_of
+from refpass.formats.parquet.footer import BLOCKS_KEY, NO_LIMITS
+from refpass.values import collector, tables
+from refpass.values.columns.encoded import EncodedRows, concatenate, layout_of
 from refpass.values.dtypes.arrow import CONVERSION_ERRORS, value_type
 from refpass.values.kinds.protocol import Kind
-from refpass.values.rows import EncodedRows, concatenate, decode_rows
 
 # Up to this size, one request for everything beats several for the pieces.
 _SMALL = 64 * 2**10
@@ -29,8 +28,7 @@ _THREADED = 2**20
 def fetch(source: Source, kind: Kind, selection: Selection, *, batched: bool) -> Iterator[EncodedRows]:
     """The selected rows of one file: all at once, or a row group at a time. There is always one result."""
     entry, narrows = source.entry, selection.read.narrows
-    in_blocks = (batched or narrows) and "footer" in entry and entry["size"] > _SMALL
-    blocks = BlockReader(source) if in_blocks else None
+    blocks = _block_reader(source) if batched or narrows else None
     with _readable(blocks):
         file = _open_blocks(blocks) if blocks else _open(pa.BufferReader(source.whole()))
         metadata, layout = file.metadata, layout_of(file.schema_arrow)
@@ -56,6 +54,11 @@ def fetch(source: Source, kind: Kind, selection: Selection, *, batched: bool) ->
         yield scan.narrow(rows) if narrows else rows
 
 
+def _block_reader(source: Source) -> BlockReader | None:
+    """None for a file that is read whole: it is small, or its blocks have no checksums."""
+    return BlockReader(source) if "footer" in source.entry and source.entry["size"] > _SMALL else None
+
+
 @contextmanager
 def _readable(blocks: BlockReader | None = None) -> Iterator[None]:
     try:
@@ -73,9 +76,7 @@ def _readable(blocks: BlockReader | None = None) -> Iterator[None]:
 def _open(
     file: pa.BufferReader | BlockReader, metadata: pq.FileMetaData | None = None, buffer_size: int = 0
 ) -> pq.ParquetFile:
-    # The defaults refuse the footer of a very wide table, or one with very many categories.
-    limits = {"thrift_string_size_limit": 2**31 - 1, "thrift_container_size_limit": 2**31 - 1}
-    return pq.ParquetFile(file, metadata=metadata, pre_buffer=False, buffer_size=buffer_size, **limits)
+    return pq.ParquetFile(file, metadata=metadata, pre_buffer=False, buffer_size=buffer_size, **NO_LIMITS)
 
 
 def _open_blocks(blocks: BlockReader, buffer_size: int = 0) -> pq.ParquetFile:
@@ -87,7 +88,7 @@ def _open_blocks(blocks: BlockReader, buffer_size: int = 0) -> pq.ParquetFile:
 @contextmanager
 def opened(source: Source) -> Iterator[pq.ParquetFile]:
     """A file of which only the footer is fetched at first, and then little more than what is read."""
-    blocks = BlockReader(source) if "footer" in source.entry and source.entry["size"] > _SMALL else None
+    blocks = _block_reader(source)
     with _readable(blocks):
         file = _open_blocks(blocks, _SMALL) if blocks else _open(pa.BufferReader(source.whole()))
         source.check_rows(file.metadata.num_rows)
@@ -119,7 +120,7 @@ def bounds(file: pq.ParquetFile, arrow_type: pa.DataType, leaves: list[int]) -> 
 @collector.paused()
 def decode(pieces: list[EncodedRows], kind: Kind) -> Any:
     with _readable():
-        return decode_rows(pieces, kind)
+        return tables.decode_rows(pieces, kind)
 
 
 def foreign(path: str) -> Iterator[pa.Table]:

@@ -1,10 +1,10 @@
 """A value as Arrow columns of types that Parquet keeps, with a layout that says how to get the value back."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from refpass.errors import about
 from refpass.values import tagged_json
-from refpass.values.dtypes.arrow import value_type
+from refpass.values.dtypes.arrow import table_of, value_type
 from refpass.values.dtypes.numpy import Array
 
 # Both are stored as JSON in a Parquet footer. Each kind of table adds keys of its own.
@@ -100,6 +100,44 @@ class EncodedTable:
         return [(name, str(arrow_type).replace("large_", "")) for name, arrow_type in types.items()]
 
 
+class EncodedRows(NamedTuple):
+    """Rows that were read but are not decoded yet. The parts of a large table are decoded together, as one value."""
+
+    table: pa.Table
+    layout: Layout
+    positions: Positions
+    # Set if the table lacks some of the columns that were asked for: all of those, in order.
+    wanted_labels: Sequence[Hashable] | None = None
+
+    def position_array(self) -> NDArray[np.int64]:
+        return _as_array(self.positions)
+
+
+def join_rows(pieces: list[EncodedRows]) -> EncodedRows:
+    """The rows of files that share a layout."""
+    first, positions = pieces[0], concatenate([piece.positions for piece in pieces])
+    table = pa.concat_tables([piece.table for piece in pieces]) if len(pieces) > 1 else first.table
+    if not table.num_columns or not first.layout["fields"]:
+        table = table_of([], [], len(positions))
+    return first._replace(table=table, positions=positions)
+
+
+def concatenate(runs: Sequence[Positions]) -> Positions:
+    """A range where the rows are unbroken, so that a RangeIndex stays one."""
+    runs = [run for run in runs if len(run)]
+    if not runs:
+        return range(0)
+    if all(isinstance(run, range) for run in runs):
+        span = range(runs[0][0], runs[-1][-1] + 1)
+        if len(span) == sum(map(len, runs)):
+            return span
+    return np.concatenate(list(map(_as_array, runs)))
+
+
+def _as_array(positions: Positions) -> NDArray[np.int64]:
+    return np.arange(positions.start, positions.stop) if isinstance(positions, range) else positions
+
+
 def to_array(data: pa.Array | Array) -> pa.Array:
     """NaN and NaT become null, as pandas writes them."""
     if not isinstance(data, np.ndarray):
@@ -149,9 +187,9 @@ def joined_schema(schemas: list[pa.Schema]) -> pa.Schema | None:
     texts = set(map(tagged_json.dumps, layouts))
     if len(texts) > 1 or not all(schema.equals(schemas[0]) for schema in schemas):
         return None
-    return (
-        schemas[0] if layouts[0].get("plain") else schemas[0].with_metadata(schemas[0].metadata | {_KEY: texts.pop()})
-    )
+    if layouts[0].get("plain"):
+        return schemas[0]
+    return schemas[0].with_metadata(schemas[0].metadata | {_KEY: texts.pop()})
 
 
 def label_of(name: str, layout: Layout) -> Any:
@@ -173,7 +211,8 @@ def unique_names(labels: Iterable[Hashable]) -> list[str]:
     for label in labels:
         text = ".".join(str(part) for part in label if part != "") if type(label) is tuple else str(label)
         name = text = text.replace("\0", " ").encode(errors="replace").decode()
-        while name in names or (name in taken and not (type(label) is str and name == label)):
+        own_name = label if type(label) is str else None
+        while name in names or (name in taken and name != own_name):
             counts[text] = counts.get(text, 0) + 1
             name = f"{text}_{counts[text]}"
         names[name] = None

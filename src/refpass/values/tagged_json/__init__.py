@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from refpass.errors import CorruptData, LossyValue, RefpassError, brief
-from refpass.values import buffers, everyday, models, plain_json, registry, walk
+from refpass.values import buffers, models, plain, registry, walk
 from refpass.values.tagged_json import codecs, columnwise
 from refpass.values.tagged_json.codecs import TAG as TAG
 from refpass.values.type_names import type_name
@@ -33,19 +33,14 @@ class Encoder:
 
     def encode(self, value: Any) -> Any:
         cls: type = type(value)
-        if (
-            (cls is str and _is_text(value))
-            or (cls is int and -_HUGE < value < _HUGE)
-            or (cls is float and isfinite(value))
-            or cls is bool
-            or value is None
-        ):
+        if _is_plain_scalar(value, cls):
             return value
-        if cls is list or (cls is dict and TAG not in value and all(type(k) is str and _is_text(k) for k in value)):
+        if cls is list or (cls is dict and _has_plain_keys(value)):
             return self._walker.rebuild(value, self.encode)
         tag = codecs.tag_of(cls)
         # A registration wins over the general rules, but not over the tags that are for one class.
-        if (not tag or walk.is_named_tuple(cls)) and (registration := registry.find(cls)):
+        may_be_registered = not tag or walk.is_named_tuple(cls)
+        if may_be_registered and (registration := registry.find(cls)):
             self.has_tags = True
             return {TAG: codecs.NEW + "registered", "value": self._encode_dumped(value, registration)}
         if tag and codecs.has_codec(value):
@@ -57,8 +52,8 @@ class Encoder:
         self._conversions += 1
         if self._convert_models and models.is_model(cls):
             return self._encode_model(value)
-        if self._convert_to_plain and (plain := everyday.as_plain(value)) is not everyday.NOT_PLAIN:
-            return self._walker.visit(value, [(cls.__name__, plain)], self.encode)[0]
+        if self._convert_to_plain and (converted := plain.as_plain(value)) is not value:
+            return self._walker.visit(value, [(cls.__name__, converted)], self.encode)[0]
         if self._model is not None:
             return self.encode(models.simplify(value, self._model))
         raise LossyValue(f"a {type_name(cls)} cannot be stored exactly. {_remedy(value)}")
@@ -79,19 +74,33 @@ class Encoder:
         return record
 
 
+def _is_plain_scalar(value: Any, cls: type) -> bool:
+    if cls is str:
+        return _is_text(value)
+    if cls is int:
+        return bool(-_HUGE < value < _HUGE)
+    if cls is float:
+        return isfinite(value)
+    return cls is bool or value is None
+
+
+def _has_plain_keys(value: dict[Any, Any]) -> bool:
+    return TAG not in value and all(type(key) is str and _is_text(key) for key in value)
+
+
 def _is_text(value: str) -> bool:
     """False for a string with surrogates, which UTF-8 cannot hold."""
     return value.isascii() or value.encode(errors="ignore").decode() == value
 
 
 def _remedy(value: object) -> str:
-    if everyday.as_plain(value) is not everyday.NOT_PLAIN:
+    if plain.as_plain(value) is not value:
         return "In a table's cells and labels, convert it to its plain type or value yourself."
     if buffers.is_path(value) or hasattr(value, "shape"):
         return "Convert it to text or a list here, or return it in a dict, a list or a tuple."
     remedy = "Teach refpass its class with refpass.register, or convert it to a dict, a list, text or bytes"
     try:
-        plain_json.encode(value)
+        plain.to_json(value)
     except LossyValue:
         return f"{remedy}."
     return f"{remedy}. To store it as plain JSON, pass exact=False."
