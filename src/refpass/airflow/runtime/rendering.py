@@ -107,6 +107,7 @@ def _hand_over_conf(task: Operator, context: Context) -> None:
 
 def pick_items(original: Callable[..., Any], mapped: Operator, context: Context, *args: Any, **kwargs: Any) -> Any:
     """A mapped instance's own items. Those of the other instances are never fetched."""
+    running.start(context)
     are_arguments = not isinstance(tasks.expansion(mapped), dict)  # as with `expand_kwargs`
     with stored.references_kept(_with_dict_opened) if are_arguments else stored.references_kept():
         items, resolved_ids = original(mapped, context, *args, **kwargs)
