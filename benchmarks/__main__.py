@@ -6,7 +6,19 @@ from importlib import import_module
 from rich.console import Console
 from rich.table import Table
 
-GROUPS = ["cloud", "speed", "typed", "files", "memory", "fetching", "scaling", "parsing", "history", "commands"]
+GROUPS = [
+    "cloud",
+    "speed",
+    "typed",
+    "files",
+    "memory",
+    "fetching",
+    "scaling",
+    "parsing",
+    "tasks",
+    "history",
+    "commands",
+]
 
 parser = argparse.ArgumentParser(
     "make bench ARGS=", description="Measure refpass. Exits 1 if a figure misses its limit."
