@@ -60,6 +60,20 @@ def pytest_addoption(parser):
     parser.addoption("--all-servers", action="store_true", help="fail, and do not skip, where a server is missing")
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    """Each file runs on one worker, and so does each folder whose tests share a deployment."""
+    from xdist.scheduler import LoadFileScheduling
+
+    class Scheduling(LoadFileScheduling):
+        def _split_scope(self, nodeid):
+            file = super()._split_scope(nodeid)
+            folder = file.rpartition("/")[0]
+            return folder if folder in ("tests/scheduler", "tests/cluster") else file
+
+    return Scheduling(config, log) if config.getoption("dist") == "loadfile" else None
+
+
 @pytest.fixture(scope="session")
 def start(request):
     """Starts a server for the rest of the session."""

@@ -13,11 +13,11 @@ def _engine(url):
     return sa.create_engine(url, isolation_level="AUTOCOMMIT", poolclass=sa.pool.NullPool)
 
 
-def execute(url, *statements):
+def execute(url, *statements, **values):
     """The rows of the last statement."""
     with _engine(url).connect() as connection:
         for statement in statements:
-            result = connection.execute(sa.text(statement))
+            result = connection.execute(sa.text(statement), values)
         return list(map(tuple, result)) if result.returns_rows else None
 
 

@@ -7,7 +7,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class Proxy(ThreadingHTTPServer):
-    """`fault(method, path)` gives None, or one of "503", "stall", "drop", "cut", "flip" and "unanswered"."""
+    """`fault(method, path)` gives None, or one of "503", "stall", "drop", "cut", "flip" and "unanswered".
+
+    `identify(port)` says who is connected from a port. `by_client` has the requests under each of its answers.
+    """
 
     daemon_threads = True
     request_queue_size = 128
@@ -16,6 +19,7 @@ class Proxy(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.target, self.fault, self.url = target.partition("://")[2], fault, f"http://127.0.0.1:{self.server_port}"
         self.requests, self.headers, self.closing = [], [], threading.Event()
+        self.identify, self.by_client = lambda port: None, {}
 
     @property
     def downloaded(self):
@@ -36,6 +40,7 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def handle(self):
+        self.client = self.server.identify(self.client_address[1])
         with suppress(ConnectionError):  # a client that was killed, or gave up
             super().handle()
 
@@ -58,7 +63,9 @@ class _Handler(BaseHTTPRequestHandler):
             upstream.request(self.command, self.path, body, {k: v for k, v in self.headers.items() if k != "Expect"})
             response = upstream.getresponse()
             data = response.read()
-        self.server.requests.append((self.command, self.path, len(data)))
+        request = (self.command, self.path, len(data))
+        self.server.requests.append(request)
+        self.server.by_client.setdefault(self.client, []).append(request)
         if fault == "unanswered":  # the store did the work
             return
         self.send_response_only(response.status)

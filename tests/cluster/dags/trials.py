@@ -7,8 +7,8 @@ import time
 from datetime import timedelta
 from pathlib import Path
 
-from airflow.sdk import DAG, BaseOperator, task
-from airflow.triggers.base import StartTriggerArgs
+import probes
+from airflow.sdk import DAG, task
 
 import refpass
 import refpass.dags
@@ -65,21 +65,6 @@ with DAG("model_folder"):
     refpass.cleanup()
 
 
-class Echo(BaseOperator):
-    """It starts in the triggerer, which then renders its template."""
-
-    template_fields = ("command",)
-    start_from_trigger = True
-
-    def __init__(self, command, **options):
-        super().__init__(**options)
-        self.command = command
-        self.start_trigger_args = StartTriggerArgs("echo_trigger.EchoTrigger", "done", {"command": command})
-
-    def done(self, context, event):
-        return event
-
-
 with DAG("event_loops"):
 
     @task
@@ -92,5 +77,6 @@ with DAG("event_loops"):
         return list(map(len, await asyncio.gather(*(ti.axcom_pull("push_two", key=key) for key in "ab"))))
 
     # Without a map index, `xcom_pull` sends a request that Airflow's triggerer does not answer, on any backend.
-    large() >> Echo(command="{{ ti.xcom_pull('large', map_indexes=-1) | length }}", task_id="in_triggerer")
+    length = "{{ ti.xcom_pull('large', map_indexes=-1) | length }}"
+    large() >> probes.RenderInTriggerer(text=length, task_id="in_triggerer")
     push_two()
