@@ -108,7 +108,12 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("uri", metavar="URI", nargs="?", help="a prefix (default: base_uri)")
 
-    add = command(commands.run_check, "Find readers that would fail or see a reference.", "check dags/", database=False)
+    add = command(
+        commands.run_check,
+        "Find misplaced decorators, and annotations that cannot be met.",
+        "check dags/",
+        database=False,
+    )
     add("paths", metavar="PATH", nargs="*", help="DAG files or folders (default: Airflow's dags_folder)")
 
     add = command(

@@ -4,6 +4,8 @@ Under `enable` every reader sees what it saw in plain Airflow. With the decorato
 """
 
 import datetime as dt
+import inspect
+import sys
 from dataclasses import dataclass
 
 import jinja2
@@ -12,8 +14,10 @@ import pandas as pd
 import pytest
 
 import refpass
+from refpass.airflow import extending
+from refpass.airflow.compat import internals
 from tests.rig import airflow
-from tests.rig.airflow import BaseOperator, task
+from tests.rig.airflow import BaseOperator, task, task_group
 from tests.rig.same import picture
 
 pytestmark = pytest.mark.usefixtures("base")
@@ -104,11 +108,11 @@ def exactly(value, reader):
 
 
 @pytest.mark.parametrize("name", VALUES)
-def test_every_reader_gets_the_data_and_the_database_stays_small(name):
+def test_every_reader_gets_the_data_and_the_database_stays_small(name, monkeypatch):
     value = VALUES[name]
-    (plain, _), (enabled, size), (decorated, decorated_size) = (
-        observe(value, mode) for mode in ("plain", "enable", "decorators")
-    )
+    (enabled, size), (decorated, decorated_size) = (observe(value, mode) for mode in ("enable", "decorators"))
+    without_refpass(monkeypatch)
+    plain, _ = observe(value, "plain")
     assert len(plain) >= 2 * len(TEMPLATES) + 6
     assert {reader: picture(each) for reader, each in enabled.items()} == {
         reader: picture(each) for reader, each in plain.items()
@@ -117,6 +121,157 @@ def test_every_reader_gets_the_data_and_the_database_stays_small(name):
         reader: picture(exactly(value, reader)) for reader in plain
     }
     assert max(size, decorated_size) < 2300
+
+
+PAD = "x" * 3000
+
+
+def source(task_id, value):
+    return task(task_id=task_id)(lambda: value)()
+
+
+def mapped_items_beside_a_result(take):
+    items = source("items", [{"body": "Hi {{ ds }}\r\n"}, ["Dear {{ name }}", PAD]])
+    take.partial(other=source("other", 1)).expand(value=items)
+
+
+def zipped_items_beside_a_result(take):
+    take.partial(other=source("other", 1)).expand(value=source("a", ["{{ 6 * 7 }}"]).zip(source("b", [PAD])))
+
+
+def concatenated_dicts(take):
+    take.expand(value=source("a", {"a": PAD, "b": PAD}).concat(source("b", [1])))
+
+
+def concatenated_dicts_for_a_group(take):
+    @task_group
+    def group(value):
+        take(value)
+
+    group.expand(value=source("a", {"a": PAD}).concat(source("b", [1])))
+
+
+def arguments_that_only_airflow_can_pass(take):
+    make = task(task_id="make")(lambda n: {"value": PAD, "other": airflow.ObjectStoragePath("memory://a/b")})
+    take.expand_kwargs(make.expand(n=[1]))
+
+
+def tuples_that_are_also_arguments(take):
+    pairs = source("pairs", [(1, PAD), (2, "b")])
+    airflow.PythonOperator.partial(task_id="each", python_callable=take.function).expand(op_args=pairs)
+    take(pairs)
+
+
+def a_generator_that_yields_metadata(take):
+    asset = airflow.Asset("memory://differential")
+
+    @task(outlets=[asset])
+    def make():
+        yield airflow.Metadata(asset, {"n": 1})
+        return {1: 250, 2: PAD}
+
+    take(make())
+
+
+def a_generator_that_also_returns(take):
+    @task
+    def make(progress):
+        yield {"half": "done"} if progress else object()
+        return 5
+
+    take(make(True), make(False))
+
+
+def an_optional_key_named_path(take):
+    source("scan", ["a", "b"]) >> take("{{ ti.xcom_pull(task_ids='scan', key='path') or 'nothing' }}")
+
+
+def a_key_named_path_that_is_none(take):
+    @task
+    def scan(ti=None):
+        ti.xcom_push("path", None)
+        return [{"a": 1}]
+
+    scan() >> take("{{ ti.xcom_pull(task_ids='scan', key='path') }}")
+
+
+def fields_that_a_list_of_numbers_lacks(take):
+    pull = "ti.xcom_pull(task_ids='ids')"
+    source("ids", list(range(1000))) >> take(f"{{{{ {pull}.size | default('none') }}}} {{{{ [{pull}] | pprint }}}}")
+
+
+def an_absent_key_of_another_dag(take):
+    with airflow.dag() as other:
+        source("unreadable", Order(1, "not in allowed_deserialization_classes"))
+    airflow.run(other).assert_green()
+    take(task(task_id="pull")(lambda ti: ti.xcom_pull(dag_id=other.dag_id, task_ids="unreadable", key="mark"))())
+
+
+def any_key(take):
+    silent = task(task_id="silent")(lambda value: None)(source("one", 1))
+    silent >> task(task_id="pull")(lambda ti: take.function(ti.xcom_pull(task_ids="silent", key=None)))()
+
+
+def objects_of_the_orm(take):
+    @task
+    def read(ti=None):
+        for row in airflow.XCom.get_many(run_id=ti.run_id, dag_ids=ti.dag_id, task_ids="ids").all():
+            take.function(isinstance(row.value, list), str(row.value))
+
+    source("ids", list(range(1000))) >> read()
+
+
+def a_fan_in_for_another_python(take):
+    @task.external_python(python=sys.executable, expect_airflow=False)
+    def lengths(texts):
+        return [len(each) for each in texts]
+
+    take(lengths(task(task_id="make")(lambda n: PAD).expand(n=[1])))
+
+
+WIRINGS = [
+    mapped_items_beside_a_result,
+    zipped_items_beside_a_result,
+    concatenated_dicts,
+    concatenated_dicts_for_a_group,
+    arguments_that_only_airflow_can_pass,
+    tuples_that_are_also_arguments,
+    a_generator_that_yields_metadata,
+    a_generator_that_also_returns,
+    an_optional_key_named_path,
+    a_key_named_path_that_is_none,
+    fields_that_a_list_of_numbers_lacks,
+    an_absent_key_of_another_dag,
+    *([any_key, objects_of_the_orm, a_fan_in_for_another_python] if airflow.VERSION < (3, 0) else []),
+]
+
+
+def without_refpass(monkeypatch):
+    """The plugin has wrapped some of Airflow's methods, also for DAGs that do not use refpass."""
+    extending.install()
+    for purpose in internals.WRAPPED:
+        owner, name = internals.wrapped_method(purpose)
+        method = inspect.getattr_static(owner, name)
+        is_of_the_class = isinstance(method, staticmethod | classmethod)
+        monkeypatch.setattr(
+            owner, name, type(method)(method.__func__.__wrapped__) if is_of_the_class else method.__wrapped__
+        )
+
+
+@pytest.mark.parametrize("wire", WIRINGS)
+def test_enable_changes_nothing_in(wire, monkeypatch):
+    def taken(is_enabled):
+        seen = []
+        with airflow.dag() as dag:
+            wire(task(task_id="take")(lambda value, other=None: seen.append(repr((value, other)))))
+            if is_enabled:
+                refpass.enable()
+        airflow.run(dag).assert_green()
+        return sorted(seen)
+
+    enabled = taken(is_enabled=True)
+    without_refpass(monkeypatch)
+    assert enabled == taken(is_enabled=False) != []
 
 
 @dataclass

@@ -13,7 +13,8 @@ DAG_FILE = """
 
     with airflow.dag("small") as dag:
         make = {decorator}
-        value = make(task_id="make")(lambda: {{"n": 1, "day": datetime.date(2026, 1, 1), "price": decimal.Decimal(1)}})()
+        small = {{"n": 1, "day": datetime.date(2026, 1, 1), "price": decimal.Decimal(1)}}
+        value = make(task_id="make")(lambda: small)()
         taken = make(task_id="take")(lambda value: value["n"])(value)
         taken >> airflow.task(task_id="loaded")(lambda: sorted({{"numpy", "pandas", "pyarrow"}} & sys.modules.keys()))()
         {last_line}

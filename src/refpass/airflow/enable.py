@@ -2,8 +2,8 @@
 
 import inspect
 import logging
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Callable, Iterable
+from functools import cache, wraps
 from typing import Any
 
 from refpass.airflow import compat
@@ -40,7 +40,7 @@ def enable(dag: Any = None, *, skip: Iterable[str] = ()) -> None:
     with_history = {each.source for each in graph.previous_in(dag) if each.is_of_a_task_in(dag.dag_id)}
     for task in dag.tasks:
         if served[task.task_id]:
-            _add_output_if_needed(task, has_history=task.task_id in with_history)
+            _serve_early_if_needed(task, has_history=task.task_id in with_history)
 
 
 def _check_ids(dag: Dag, skipped: set[str]) -> None:
@@ -56,17 +56,29 @@ def _check_ids(dag: Dag, skipped: set[str]) -> None:
         raise ConfigError("refpass.enable() found no task. Call it last, after the tasks are defined.")
 
 
-def _add_output_if_needed(task: Operator, *, has_history: bool) -> None:
+def _serve_early_if_needed(task: Operator, *, has_history: bool) -> None:
     """A result is stored when Airflow pushes it. That is too late for a stream, and for one that `previous` reads."""
     cls, function = tasks.operator_class(task), tasks.callable_of(task)
     is_generator = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
     is_stream = is_generator and tasks.is_python_operator(cls) and not tasks.runs_in_subprocess(cls)
     if not (is_stream or has_history) or output_of(task):
         return
-    if function is not None and is_stream:
+    if function is None or not is_stream:
+        tasks.set_operator_class(task, _with_output(cls))
+    elif has_history or inspect.isasyncgenfunction(function):
         tasks.set_callable(task, wrappers.wrap(function, {"output": Output(), "is_task": True, "all_keys": True}))
     else:
-        tasks.set_operator_class(task, _with_output(cls))
+        tasks.set_callable(task, _storing_its_stream(function))
+
+
+def _storing_its_stream(function: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        from refpass.airflow.backend import offloading
+
+        return offloading.of_generator(function(*args, **kwargs))
+
+    return call
 
 
 @cache

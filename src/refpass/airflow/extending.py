@@ -40,6 +40,8 @@ def _write_row(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """`enable` is the XCom backend, for the tasks that it serves."""
     row, value, serialize = xcoms.row_to_write(original, args, kwargs)
     context = running.context_of(row.dag_id, row.run_id, row.task_id)
+    if context is not None:
+        running.pushed_keys().add(row.key)
     if context is None or not is_enabled(context["dag"], row.task_id) or compat.is_in_a_web_request():
         return original(*args, **kwargs)
     from refpass.airflow.backend import offloading

@@ -103,7 +103,8 @@ def _has_fields(ref: Ref) -> bool:
     """A large dict or text has none, since it would have none if it were small."""
     if is_inline(ref):
         return False
-    return bool(ref.get("pointer")) or stored.is_beyond_json(ref) or ref.get("type") == "list" or "model" in ref
+    is_records = ref.get("type") == "list" and (bool(ref.get("schema")) or not ref.get("keep_type"))
+    return bool(ref.get("pointer")) or stored.is_beyond_json(ref) or is_records or "model" in ref
 
 
 def _in_template(each: Stored) -> Any:
@@ -111,7 +112,7 @@ def _in_template(each: Stored) -> Any:
 
 
 def _data_of(value: Any) -> Any:
-    return value._data if type(value) is Result else value
+    return value._data if issubclass(type(value), Result) else value
 
 
 def _printable(value: Any) -> Any:
@@ -173,7 +174,7 @@ class _Functions(dict[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         function: Any = super().__getitem__(name)
-        if name not in self._jinjas_own or function is not self._jinjas_own[name]:
+        if name == "pprint" or function is not self._jinjas_own.get(name):
             return _with_arguments(partial(_everywhere, _data_of), function)
         if name == "tojson":
             return _with_arguments(partial(_everywhere, _for_json), function)
@@ -196,10 +197,18 @@ def printing(finalize: Callable[..., Any]) -> Callable[..., Any]:
     return _with_arguments(partial(_everywhere, _printable), finalize)
 
 
+class _OrmValue(Result):
+    """It passes for its data in user code, and reads that only if it is looked at."""
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._data)
+
+
 def for_the_orm(name: str, version: int, ref: Ref) -> Any:
     """The `value` of an XCom object of Airflow 2, which its UI shows, and which is also loaded just to be deleted."""
-    return ref if compat.is_in_a_web_request() else Result(Stored(ref))
+    return ref if compat.is_in_a_web_request() else _OrmValue(Stored(ref))
 
 
 def stored_in(value: Any) -> list[Stored]:
-    return [each._stored for each in walk.find(value, lambda item: type(item) is Result)]
+    return [each._stored for each in walk.find(value, lambda item: type(item) is _OrmValue)]

@@ -111,7 +111,7 @@ def _element(item: Any, write: Write, *, is_unpacked: bool, is_rendered: bool = 
             name: _element(each, write, is_unpacked=name in UNPACKED_FIELDS, is_rendered=True)
             for name, each in item.items()
         }
-    if is_unpacked and type(item) in (list, tuple):
+    if is_unpacked and type(item) is list:
         return [_element(each, write, is_unpacked=False, is_rendered=True) for each in item]
 
     if holds_tables(item, or_refs=True):

@@ -14,7 +14,7 @@ from refpass.airflow.compat import Context, tasks, xcoms
 from refpass.airflow.compat.xcoms import RETURN_KEY, Row
 from refpass.airflow.dag.spec import output_of
 from refpass.airflow.history import cleaning
-from refpass.airflow.runtime import running, sending
+from refpass.airflow.runtime import generators, running, sending
 from refpass.airflow.serializer import REFUSED, Trial
 from refpass.errors import LossyValue, about
 from refpass.handoff import outline, xcom
@@ -40,6 +40,13 @@ def for_enable(value: Any, row: Row) -> Any:
     with about(write.subject):
         sending.push_pointers(pointers, stored.as_references(sent), context["ti"].xcom_push)
     return sent
+
+
+def of_generator(generator: Any) -> Any:
+    """The result of a generator task under `enable`."""
+    context = running.context()
+    assert context is not None
+    return generators.under_enable(generator, context, partial(for_enable, row=xcoms.row_of(context["ti"], RETURN_KEY)))
 
 
 def for_the_backend(value: Any, row: Row) -> Any:

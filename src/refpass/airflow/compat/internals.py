@@ -157,14 +157,14 @@ def _for_this_version(choices: Mapping[Version, _Choice]) -> _Choice:
     return choices[max(first for first in choices if first <= version())]
 
 
-def _wrapped_method(purpose: str) -> tuple[Any, str]:
+def wrapped_method(purpose: str) -> tuple[Any, str]:
     owner, method = _for_this_version(WRAPPED[purpose])
     return _load(owner, str(_for_this_version(INTERNALS[owner].homes)), (method,)), method
 
 
 def wrap(purpose: str, wrapper: Callable[..., Any]) -> None:
     """From now on Airflow calls `wrapper`, with its own function and then all of that function's arguments."""
-    owner, name = _wrapped_method(purpose)
+    owner, name = wrapped_method(purpose)
     method = inspect.getattr_static(owner, name)
     is_of_the_class = isinstance(method, staticmethod | classmethod)
     original = method.__func__ if is_of_the_class else method
@@ -212,7 +212,7 @@ def is_instance(value: object, *names: str) -> bool:
 def missing() -> list[str]:
     """What is wrong with each internal that the installed Airflow lacks."""
     faults = []
-    for look_up, name in [*product([find], INTERNALS), *product([_wrapped_method], WRAPPED)]:
+    for look_up, name in [*product([find], INTERNALS), *product([wrapped_method], WRAPPED)]:
         try:
             look_up(name)
         except ConfigError as error:

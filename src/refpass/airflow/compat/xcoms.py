@@ -103,6 +103,11 @@ def is_zip_arg(value: object) -> bool:
     return is_instance(value, "ZipXComArg")
 
 
+def is_combined_arg(value: object) -> bool:
+    """Whether this is a `.zip()` or a `.concat()`, or a `.map()` of one."""
+    return is_instance(value.arg if is_map_arg(value) else value, "ZipXComArg", "ConcatXComArg")  # type: ignore[attr-defined]
+
+
 def group_argument(value: Any) -> tuple[Any, str] | None:
     """For an argument of a mapped task group: what the group maps over, and the argument's name."""
     return (value._input.value, value._key) if is_instance(value, "MappedArgument") else None

@@ -102,7 +102,8 @@ class TaskOutput:
         """The result with plain references, and as it goes through XCom."""
         output, task = self._output, self._ti.task
         is_pointer = output.asks_for_a_file or bool(output.chunk_rows)
-        pointers = sending.pointer_keys(value, self._context, is_always_stored=is_pointer) if task.do_xcom_push else []
+        has_pointer = is_pointer or type(value) is list
+        pointers = sending.pointer_keys(value, self._context, has_pointer=has_pointer) if task.do_xcom_push else []
         fields: dict[str, object] = {"pointer": True} if is_pointer else {}
         if task.multiple_outputs and type(value) is dict and len(split_keys) < len(value):
             fields["unsplit"] = True

@@ -41,15 +41,22 @@ def pull_reference(*args: Any, ti: TaskInstance = None, **kwargs: Any) -> Any:
 def xcom_pull(original: Callable[..., Any], ti: TaskInstance, *args: Any, **kwargs: Any) -> Any:
     """A task with `output` pushes some keys only if its DAG shows that they are asked for. They exist regardless."""
     pulled = original(ti, *args, **kwargs)
-    if pulled is not None and pulled is not kwargs.get("default"):
+    is_found = pulled is not None and pulled is not kwargs.get("default")
+    if is_found and not (type(pulled) is dict and "arguments" in pulled):
         return pulled
     asked = dict(list(inspect.signature(original).bind(ti, *args, **kwargs).arguments.items())[1:])
     key = asked.get("key", RETURN_KEY)
-    if key in (None, RETURN_KEY) or xcoms.is_airflows_own_key(key) or not _may_have_output(ti, asked):
+    # On 2.x, no key means any key. The record of a task's inputs is not one of the user's.
+    if key is None and is_found and pulled == original(ti, **asked | {"key": xcoms.INPUTS_KEY}):
+        return original(ti, **asked | {"key": RETURN_KEY})
+    if is_found or key in (None, RETURN_KEY) or xcoms.is_airflows_own_key(key) or not _may_have_output(ti, asked):
         return pulled
 
-    with stored.references_kept():
-        result = original(ti, **asked | {"key": RETURN_KEY})
+    try:
+        with stored.references_kept():
+            result = original(ti, **asked | {"key": RETURN_KEY})
+    except (ImportError, TypeError, ValueError):  # a row that this process cannot deserialize is not one of ours
+        return pulled
     if not stored.is_stored(result) or result.ref.get("keep_type"):
         return pulled
     if result.ref.get("unsplit"):

@@ -5,6 +5,7 @@ This runs for every task, so it imports little until it meets a stored result.
 """
 
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -32,15 +33,19 @@ def render_fields(
         return original(task, parent, names, context, jinja_env, seen_oids)
     running.start(context)
 
+    def is_result_or_item(value: Any) -> bool:
+        return xcoms.is_result(value) or id(value) in seen_oids  # Airflow knows a mapped item by its id
+
     def fetch(result: Any) -> Any:
-        with stored.references_kept():
-            value = task.render_template(result, context, jinja_env)
+        of_group = xcoms.group_argument(result)
+        with _picking_from(of_group[0]) if of_group else stored.references_kept():
+            value = task.render_template(result, context, jinja_env, seen_oids)
         seen_oids.add(id(value))  # Airflow renders no Jinja in a result
         return value
 
     for name in names:
         if _holds_results(value := getattr(task, name, None)):
-            setattr(task, name, walk.replace(value, xcoms.is_result, fetch))
+            setattr(task, name, walk.replace(value, is_result_or_item, fetch))
     original(task, parent, names, context, jinja_env, seen_oids)
 
     for name in _argument_fields(task, names):
@@ -73,15 +78,28 @@ def _hand_over(task: Operator, names: list[str], context: Context) -> None:
 
     fields = {name: getattr(task, name, None) for name in names}
     function = tasks.callable_of(task) if _argument_fields(task, names) else None
+    if tasks.runs_in_subprocess(type(task)):
+        fields = {name: _without_stored_fan_ins(value) for name, value in fields.items()}
     if is_served or (function and signatures.may_mention_refpass(function)):
         from refpass.airflow.runtime.inputs import TaskInputs
 
         given = TaskInputs(context, running.copies()).plain_fields(fields, is_enabled=is_served)
     else:
         given = {name: with_data(value) for name, value in fields.items()}
-    for name, value in given.items():
-        if value is not fields[name]:
+    for name, value in (fields | given).items():
+        if value is not getattr(task, name, None):
             setattr(task, name, value)
+
+
+def _without_stored_fan_ins(value: Any) -> Any:
+    """Another Python would read Airflow's lazy sequence by itself, and may lack refpass."""
+
+    def fetch(fan_in: Any) -> Any:
+        with stored.references_kept():
+            results = xcoms.fetch_all(fan_in)
+        return results if stored.holds_stored(results) else fan_in
+
+    return walk.replace(value, lambda item: xcoms.is_lazy_results(type(item)), fetch)
 
 
 def with_data(value: Any) -> Any:
@@ -108,8 +126,7 @@ def _hand_over_conf(task: Operator, context: Context) -> None:
 def pick_items(original: Callable[..., Any], mapped: Operator, context: Context, *args: Any, **kwargs: Any) -> Any:
     """A mapped instance's own items. Those of the other instances are never fetched."""
     running.start(context)
-    are_arguments = not isinstance(tasks.expansion(mapped), dict)  # as with `expand_kwargs`
-    with stored.references_kept(_with_dict_opened) if are_arguments else stored.references_kept():
+    with _picking_from(tasks.expansion(mapped)):
         items, resolved_ids = original(mapped, context, *args, **kwargs)
     if tasks.is_taskflow(tasks.operator_class(mapped)):
         return items, resolved_ids
@@ -126,8 +143,17 @@ def pick_items(original: Callable[..., Any], mapped: Operator, context: Context,
     return {name: for_constructor(name, item) for name, item in items.items()}, resolved_ids
 
 
+def _picking_from(expansion: Any) -> AbstractContextManager[None]:
+    """A Stored passes for a list. Where Airflow looks into a dict, it must have the dict itself."""
+    are_arguments = not isinstance(expansion, dict)  # as with `expand_kwargs`
+    if are_arguments or any(map(xcoms.is_combined_arg, expansion.values())):
+        return stored.references_kept(_with_dict_opened)
+    return stored.references_kept()
+
+
 def _with_dict_opened(row: Any) -> Any:
-    return stored.opened(row) if stored.is_stored(row) and row.ref.get("type") == "dict" else row
+    may_be_a_dict = stored.is_stored(row) and (row.ref.get("type") == "dict" or row.ref.get("serde"))
+    return stored.opened(row) if may_be_a_dict else row
 
 
 def resolve_map(original: Callable[..., Any], argument: Any, *args: Any, **kwargs: Any) -> Any:

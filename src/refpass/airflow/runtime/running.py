@@ -4,7 +4,7 @@ Airflow's own current context is not enough: it ends before the result is pushed
 """
 
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from threading import Lock
 from typing import TYPE_CHECKING
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 class _Running:
     context: Context | None = None
     copies: "Copies | None" = None
+    pushed_keys: set[str] = field(default_factory=set)
 
 
 _running = _Running()
@@ -26,6 +27,12 @@ _lock = Lock()
 
 def start(task_context: Context) -> None:
     _running.context = copy(task_context)  # a PythonOperator puts its arguments into the original
+    _running.pushed_keys = set()
+
+
+def pushed_keys() -> set[str]:
+    """Airflow cannot tell a key that was pushed with None from one that was not pushed."""
+    return _running.pushed_keys
 
 
 def context() -> Context | None:

@@ -10,6 +10,7 @@ from refpass.airflow import connections, settings, stored
 from refpass.airflow.compat import Context, TaskInstance, runs, xcoms
 from refpass.airflow.compat.xcoms import Row
 from refpass.airflow.dag import graph
+from refpass.airflow.runtime import running
 from refpass.airflow.runtime.pulling import POINTER_KEYS, pointer
 from refpass.airflow.serializer import Trial
 from refpass.airflow.stored import Stored
@@ -83,9 +84,9 @@ def store_input(value: Any, ti: TaskInstance) -> Ref:
         return results.store_as_one(value, own, WriteOptions(fields=reference.WRITTEN_BY_A_TASK))
 
 
-def pointer_keys(value: Any, context: Context, *, is_always_stored: bool = False) -> list[str]:
+def pointer_keys(value: Any, context: Context, *, has_pointer: bool = False) -> list[str]:
     """Those of `path`, `bucket`, `key` and `row_count` that a task asks for, and that are not the producer's own."""
-    if value is None or not (is_always_stored or _has_a_pointer(value)):
+    if value is None or not (has_pointer or _has_a_pointer(value)):
         return []
     producer = context["dag"].get_task(context["ti"].task_id)
     asked = (graph.asked_keys(producer) | graph.keys_in_text(producer)) & POINTER_KEYS
@@ -96,12 +97,14 @@ def pointer_keys(value: Any, context: Context, *, is_always_stored: bool = False
 def _has_a_pointer(value: Any) -> bool:
     if outline.is_data(value) or is_ref(value) or outline.holds_tables(value):
         return True
-    return separating.needs_file(type(value)) or type(tables.with_plain_rows(value)) is list
+    rows = tables.with_plain_rows(value)
+    is_records = type(rows) is list and all(models.is_record(row) or isinstance(row, tuple) for row in rows)
+    return is_records or separating.needs_file(type(value))
 
 
 def has_pushed(ti: TaskInstance, key: str) -> bool:
     with stored.references_kept():
-        return runs.xcom(*xcoms.row_of(ti, key)) is not None
+        return key in running.pushed_keys() or runs.xcom(*xcoms.row_of(ti, key)) is not None
 
 
 def push_pointers(keys: list[str], sent: Any, push: Callable[[str, Any], Any]) -> None:
