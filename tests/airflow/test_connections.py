@@ -14,7 +14,6 @@ import pytest
 
 import refpass
 from refpass.airflow import connections, settings
-from refpass.airflow.backend import offloading
 from refpass.storage import uri
 from tests.rig import airflow, policies, servers
 from tests.rig.proxy import Proxy
@@ -74,9 +73,9 @@ def count_clients():
 
 def test_a_process_keeps_one_client_for_a_connection_and_few_in_all(s3, setenv):
     setenv({f"AIRFLOW_CONN_LAKE{n}": s3.connection() for n in range(12)})
-    envelope = {"refpass_xcom": refpass.save(ROWS, f"{s3.uri}/", storage_options=s3.options) | {"conn_id": "lake0"}}
+    ref = refpass.save(ROWS, f"{s3.uri}/", storage_options=s3.options) | {"conn_id": "lake0"}
     before = count_clients()
-    assert [offloading.resolve(envelope) for _ in range(50)] == [ROWS] * 50
+    assert [refpass.Stored.deserialize(ref, 3) for _ in range(50)] == [ROWS] * 50
     assert count_clients() <= before + 1
     for n in range(12):
         connections.open_store(uri.parse(s3.uri)._replace(conn_id=f"lake{n}"))

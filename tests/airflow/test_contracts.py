@@ -36,7 +36,7 @@ def frame(rows=3):
 )
 def test_a_damaged_object_fails_the_consumer_before_it_is_called(damage, error):
     with airflow.dag() as dag:
-        made = refpass.task(task_id="make")(lambda: list(range(500)))()
+        made = refpass.task(task_id="make")(lambda: list(range(5000)))()
 
         @task
         def harm(ref: refpass.Ref):

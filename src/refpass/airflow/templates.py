@@ -156,7 +156,7 @@ class _Context(Context):
 
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         call = partial(super().call, function)
-        if getattr(function, "__name__", None) != "xcom_pull" or compat.is_in_a_web_request():
+        if getattr(function, "__name__", None) != "xcom_pull":
             return _with_arguments(partial(_everywhere, _data_of), call)(*args, **kwargs)
         with stored.references_kept():
             pulled = call(*args, **kwargs)

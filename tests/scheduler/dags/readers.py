@@ -14,6 +14,8 @@ else:
     from airflow.sdk import DAG, task
 
 COUNT = "{{ ti.xcom_pull(task_ids='produce') | length }} orders"
+# A busy scheduler fails a task that is resumed before it has heard that the task was deferred.
+DEFERRED = {"retries": 3, "retry_delay": 0}
 
 
 def case(**dag_options):
@@ -90,12 +92,12 @@ def notifier(output):
 
 @case()
 def trigger(output):
-    orders(output) >> probes.PullInTrigger(task_id="read")
+    orders(output) >> probes.PullInTrigger(task_id="read", **DEFERRED)
 
 
 @case()
 def trigger_thread(output):
-    orders(output) >> probes.PullInTrigger(task_id="read", on_thread=True)
+    orders(output) >> probes.PullInTrigger(task_id="read", on_thread=True, **DEFERRED)
 
 
 if not probes.IS_2:
@@ -123,7 +125,7 @@ def deferred_producer(output):
         with probes.noting(ti.dag_id) as note:
             note["value"] = value
 
-    read(output(probes.DeferredOrders)(task_id="produce").output)
+    read(output(probes.DeferredOrders)(task_id="produce", **DEFERRED).output)
 
 
 @case()

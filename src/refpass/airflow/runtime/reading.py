@@ -5,11 +5,11 @@ from contextlib import suppress
 from functools import reduce
 from typing import Any
 
-from refpass.airflow import connections, settings, stored
+from refpass.airflow import compat, connections, settings, stored
 from refpass.airflow.compat import Context, xcoms
 from refpass.airflow.runtime import running
 from refpass.airflow.stored import Stored
-from refpass.errors import about
+from refpass.errors import ConfigError, about
 from refpass.handoff import annotations
 from refpass.handoff.annotations import AS_STORED, ArgumentSpec
 from refpass.handoff.arguments import Receiver
@@ -22,6 +22,8 @@ _AT_ONCE = 16
 
 
 def resolver(context: Context | None = None) -> Resolver:
+    if compat.is_in_a_web_request():
+        raise ConfigError("the web server does not download stored data. It is shown here when the task has run.")
     context = running.context() or context
     return connections.resolver(settings.read_policy(outside_input=_outside_input(context) if context else ""))
 

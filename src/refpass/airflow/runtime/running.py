@@ -3,8 +3,10 @@
 Airflow's own current context is not enough: it ends before the result is pushed and the callbacks are called.
 """
 
+import atexit
 from copy import copy
 from dataclasses import dataclass, field
+from multiprocessing.util import Finalize
 from threading import Lock
 from typing import TYPE_CHECKING
 
@@ -51,7 +53,11 @@ def copies() -> "Copies":
     from refpass.transfer.copies import Copies
 
     with _lock:
-        _running.copies = _running.copies or Copies()
+        if _running.copies is None:
+            _running.copies = Copies()
+            # A DAG's own callback runs in no task. Its process is a fork, which Airflow 3 and 2 end in different ways.
+            atexit.register(remove_copies)
+            Finalize(None, remove_copies, exitpriority=0)
         return _running.copies
 
 
