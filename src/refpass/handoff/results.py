@@ -162,17 +162,18 @@ def _write_value(value: Any, destination: Destination, options: WriteOptions, na
 
 def _write_dumped(dumped: Any, destination: Destination, options: WriteOptions, name: str) -> Ref:
     """What the `dump` of a registered type returned. Its `load` must get exactly that."""
+    options = replace(options, exact=True)
     if isinstance(dumped, Part) and not dumped.fields:  # such as a Path
         dumped = dumped.value
     if not isinstance(dumped, Part) and not outline.holds_tables(dumped, or_refs=True):
-        return _write_plain(dumped, destination, replace(options, exact=True), name)
+        return _write_plain(dumped, destination, options, name)
     fields = {key: each for key, each in options.fields.items() if key not in ("registered", "class_name")}
     contents = store(outline.as_one(dumped).value, destination, replace(options, format=None, fields=fields))
     return _write_container(contents, destination, options, name)
 
 
 def _write_plain(value: Any, destination: Destination, options: WriteOptions, name: str) -> Ref:
-    if buffers.is_path(value):
+    if buffers.is_path(value) and options.exact:  # or else it is only a name
         return files.write_path(value, destination, options, name)
     if buffers.is_file_class(type(value)):
         return files.write_file_object(value, destination, options, name)
