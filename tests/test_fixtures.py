@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 import refpass
-from refpass.airflow import stored
+from refpass.airflow.stored import read_row
 from refpass.storage import names
 from refpass.transfer import inline
 from refpass.values.tagged_json import codecs
@@ -60,7 +60,7 @@ def test_files_buffers_and_registered_values_open(monkeypatch):
 
 
 def test_the_backends_envelope_opens(refs):
-    assert stored.read_row(lambda: {"refpass_xcom": refs["lines"]}) == RECORDS
+    assert read_row(lambda: {"refpass_xcom": refs["lines"]}) == RECORDS
 
 
 def test_names_are_known_again(refs):
