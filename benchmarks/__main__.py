@@ -1,7 +1,9 @@
 import argparse
+import compileall
 import os
 import tempfile
 from importlib import import_module
+from pathlib import Path
 
 from rich.console import Console
 from rich.table import Table
@@ -41,6 +43,8 @@ def as_table(figures):
     return table
 
 
+# An installed package has its bytecode, which an editable one lacks under PYTHONDONTWRITEBYTECODE.
+compileall.compile_dir(Path(__file__).parents[1] / "src", quiet=1)
 console, figures = Console(width=140), []
 with tempfile.TemporaryDirectory() as home:
     os.environ.update(AIRFLOW_HOME=home, AIRFLOW__LOGGING__LOGGING_LEVEL="WARNING")

@@ -174,7 +174,8 @@ class _Functions(dict[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         function: Any = super().__getitem__(name)
-        if name == "pprint" or function is not self._jinjas_own.get(name):
+        is_jinjas_own = name in self._jinjas_own and function is self._jinjas_own[name]
+        if not is_jinjas_own or name == "pprint":
             return _with_arguments(partial(_everywhere, _data_of), function)
         if name == "tojson":
             return _with_arguments(partial(_everywhere, _for_json), function)
