@@ -8,6 +8,7 @@ from os import PathLike
 from typing import Any, TypeVar, overload
 
 from refpass import formats, reference
+from refpass.airflow import settings
 from refpass.handoff import annotations, outline, results, xcom
 from refpass.handoff.arguments import Receiver
 from refpass.handoff.resolver import Resolver
@@ -98,7 +99,7 @@ def load(
         spec = spec.with_read(replace(spec.read, columns=columns))
     if filters is not None:
         spec = spec.with_read(replace(spec.read, filters=filters))
-    resolver = Resolver(partial(_open, options=storage_options))
+    resolver = Resolver(partial(_open, options=storage_options), relocate=settings.relocated)
     copies = Copies(to)
     data = Receiver("", resolver, copies, strict=True).receive(_references(ref), spec, logged=False)
     if copies.is_used:

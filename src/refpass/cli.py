@@ -138,7 +138,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("what", metavar="REFERENCE|DAG", help="a reference as JSON, - to read one from standard input, or a DAG")
     add("task", metavar="TASK", nargs="?")
-    add("run_id", metavar="RUN", nargs="?", help="default: the latest run in which the task stored something")
+    add(
+        "run_id", metavar="RUN", nargs="?", help="a run's id, its logical date or a partition key (default: the latest)"
+    )
     add("--api", metavar="URL", help=_API_HELP)
     add("--inputs", action="store_true", help="show what the task was given, and not its result")
     add("--map-index", metavar="N", type=int, help="one instance of a mapped task")

@@ -3,7 +3,7 @@
 import socket
 import time
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 from refpass.airflow import compat
@@ -118,7 +118,6 @@ def _passed() -> None:
 def _prune(older_than: str, uri: str | None) -> dict[str, Any]:
     """Deletes old data of finished runs."""
     from refpass.airflow import connections
-    from refpass.airflow.history.retention import Needed
     from refpass.ops import doctor, printing
     from refpass.ops import prune as pruning
     from refpass.storage import names
@@ -127,14 +126,16 @@ def _prune(older_than: str, uri: str | None) -> dict[str, Any]:
         dag_id, run_id = names.text_of(dag), names.text_of(run)
         if names.segment(dag_id) != dag:  # an id so long that its folder's name is cut
             return True
-        return bool(runs.count_runs(dag_id, run_id if names.segment(run_id) == run else None, unfinished=True))
+        run_ids = [run_id] if names.segment(run_id) == run else []
+        return bool(runs.Runs(dag_id).count(run_ids, runs.UNFINISHED))
 
-    def in_use() -> Needed:
+    def in_use() -> pruning.InUse:
         known = cache(is_unfinished)
-        return Needed(lambda owner: bool(owner.dag) and known(*owner[:2]))
+        handed_on = set(pruning.TOKENS.findall(repr(confs())))
+        return pruning.InUse(lambda owner: bool(owner.dag) and known(*owner[:2]), handed_on)
 
-    kept = partial(pruning.kept_stems, states=runs.task_states)
-    rule = pruning.Rule(time.time() - pruning.duration(older_than), in_use, kept)
+    confs = runs.confs_of_unfinished_runs(compat.current_context()["ti"])  # type: ignore[index]
+    rule = pruning.Rule(time.time() - pruning.duration(older_than), in_use, runs.Runs)
     location = doctor.location_of(uri)
     report = pruning.prune(connections.open_store(location), location.uri, rule, delete=True)
     printing.prune(report)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any
 
 
@@ -119,3 +120,8 @@ def check_count(name: str, value: Any, *, least: int) -> None:
     """Refuse an option that is neither None nor a whole number."""
     if value is not None and (isinstance(value, bool) or not hasattr(value, "__index__") or value < least):
         raise ConfigError(f"{name} must be a whole number of at least {least}, not {brief(value)}.")
+
+
+def check_duration(name: str, value: object) -> None:
+    if value is not None and not (isinstance(value, timedelta) and value > timedelta(0)):
+        raise ConfigError(f"{name} must be a timedelta above zero, such as timedelta(days=7), not {brief(value)}.")

@@ -80,6 +80,7 @@ class Ref(_Core, total=False):
     model: str
     unsplit: bool
     purge: bool
+    checked: bool
     also_columns: list[str]
 
 
@@ -164,6 +165,7 @@ _VALID: dict[str, Callable[[Any], bool]] = {
     "nested": _flag,
     "serde": _flag,
     "keep_type": _flag,
+    "checked": _flag,
     "file_name": _text(r"[\w.~%-]{1,765}"),
     "executable": _flag,
     "buffer": _text("bytes|text"),

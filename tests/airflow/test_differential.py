@@ -6,6 +6,7 @@ Under `enable` every reader sees what it saw in plain Airflow. With the decorato
 import datetime as dt
 import inspect
 import sys
+import uuid
 from dataclasses import dataclass
 
 import jinja2
@@ -201,8 +202,8 @@ def fields_that_a_list_of_numbers_lacks(take):
 
 
 def an_absent_key_of_another_dag(take):
-    with airflow.dag() as other:
-        source("unreadable", Order(1, "not in allowed_deserialization_classes"))
+    other = airflow.DAG(f"other_{uuid.uuid4().hex}", schedule=None, start_date=airflow.DAY)
+    task(task_id="unreadable", dag=other)(lambda: Order(1, "not in allowed_deserialization_classes"))()
     airflow.run(other).assert_green()
     take(task(task_id="pull")(lambda ti: ti.xcom_pull(dag_id=other.dag_id, task_ids="unreadable", key="mark"))())
 
@@ -239,7 +240,7 @@ WIRINGS = [
     a_generator_that_yields_metadata,
     a_generator_that_also_returns,
     an_optional_key_named_path,
-    a_key_named_path_that_is_none,
+    *([a_key_named_path_that_is_none] if airflow.VERSION != (3, 0) else []),  # which cannot push None
     fields_that_a_list_of_numbers_lacks,
     an_absent_key_of_another_dag,
     *([any_key, objects_of_the_orm, a_fan_in_for_another_python] if airflow.VERSION < (3, 0) else []),
@@ -249,7 +250,7 @@ WIRINGS = [
 def without_refpass(monkeypatch):
     """The plugin has wrapped some of Airflow's methods, also for DAGs that do not use refpass."""
     extending.install()
-    for purpose in internals.WRAPPED:
+    for purpose in internals.purposes():
         owner, name = internals.wrapped_method(purpose)
         method = inspect.getattr_static(owner, name)
         is_of_the_class = isinstance(method, staticmethod | classmethod)

@@ -5,6 +5,7 @@ import linecache
 import os
 import re
 from collections.abc import Callable
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from refpass.airflow import compat
@@ -41,7 +42,7 @@ def output(  # type: ignore[misc]
     on_empty: Literal["warn", "fail", "skip", "allow"] = "warn",
     check: Callable[[Any], object] | None = None,
     chunk_rows: int | None = None,
-    keep: int | None = None,
+    keep: int | timedelta | None = None,
     on_schema_change: Literal["ignore", "warn", "fail"] = "ignore",
     max_row_drop: float | None = None,
 ) -> Any:
@@ -57,7 +58,7 @@ def output(  # type: ignore[misc]
         on_empty: What to do when the result has no rows: "warn", "fail", "skip" or "allow".
         check: A function that gets the result. The task fails if it raises or returns False.
         chunk_rows: Split the result into chunks of this many rows, for `.expand()`.
-        keep: Protect this many of the task's latest results from `cleanup` and `prune`.
+        keep: Protect this many of the task's latest results, or those of this span of time, from `cleanup` and `prune`.
         on_schema_change: What to do when a column of the previous run is gone or has another type.
         max_row_drop: Fail if the rows fall by more than this fraction, against the median of seven earlier runs.
 

@@ -3,12 +3,12 @@
 import inspect
 import logging
 from collections.abc import Callable, Iterable
-from functools import cache, wraps
+from functools import wraps
 from typing import Any
 
 from refpass.airflow import compat
 from refpass.airflow.compat import Dag, Operator, tasks
-from refpass.airflow.dag import graph, operators, wrappers
+from refpass.airflow.dag import wrappers
 from refpass.airflow.dag.spec import ENABLED_ATTRIBUTE, output_of
 from refpass.errors import ConfigError, brief
 from refpass.handoff.options import Output
@@ -37,10 +37,9 @@ def enable(dag: Any = None, *, skip: Iterable[str] = ()) -> None:
     before = vars(dag).get(ENABLED_ATTRIBUTE, {})
     served = {task_id: before.get(task_id, True) and task_id not in skipped for task_id in dag.task_dict}
     vars(dag)[ENABLED_ATTRIBUTE] = served
-    with_history = {each.source for each in graph.previous_in(dag) if each.is_of_a_task_in(dag.dag_id)}
     for task in dag.tasks:
         if served[task.task_id]:
-            _serve_early_if_needed(task, has_history=task.task_id in with_history)
+            _serve_generator(task)
 
 
 def _check_ids(dag: Dag, skipped: set[str]) -> None:
@@ -56,18 +55,14 @@ def _check_ids(dag: Dag, skipped: set[str]) -> None:
         raise ConfigError("refpass.enable() found no task. Call it last, after the tasks are defined.")
 
 
-def _serve_early_if_needed(task: Operator, *, has_history: bool) -> None:
-    """A result is stored when Airflow pushes it. That is too late for a stream, and for one that `previous` reads."""
+def _serve_generator(task: Operator) -> None:
+    """A result is stored when Airflow pushes it. That is too late for a stream."""
     cls, function = tasks.operator_class(task), tasks.callable_of(task)
-    is_generator = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
-    is_stream = is_generator and tasks.is_python_operator(cls) and not tasks.runs_in_subprocess(cls)
-    if not (is_stream or has_history) or output_of(task):
+    if function is None or output_of(task) or not tasks.is_python_operator(cls) or tasks.runs_in_subprocess(cls):
         return
-    if function is None or not is_stream:
-        tasks.set_operator_class(task, _with_output(cls))
-    elif has_history or inspect.isasyncgenfunction(function):
+    if inspect.isasyncgenfunction(function):
         tasks.set_callable(task, wrappers.wrap(function, {"output": Output(), "is_task": True, "all_keys": True}))
-    else:
+    elif inspect.isgeneratorfunction(function):
         tasks.set_callable(task, _storing_its_stream(function))
 
 
@@ -79,8 +74,3 @@ def _storing_its_stream(function: Callable[..., Any]) -> Callable[..., Any]:
         return offloading.of_generator(function(*args, **kwargs))
 
     return call
-
-
-@cache
-def _with_output(cls: type) -> Any:
-    return operators.with_output(cls, Output())

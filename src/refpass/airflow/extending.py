@@ -5,6 +5,7 @@ for the reference or need only one item. So a few of Airflow's methods are wrapp
 wrapper gets the original as its first argument, and changes nothing for a value that refpass has not stored.
 """
 
+import json
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -13,7 +14,7 @@ from refpass import reference
 from refpass.airflow import compat, stored, templates
 from refpass.airflow.compat import internals, xcoms
 from refpass.airflow.dag.spec import is_enabled
-from refpass.airflow.runtime import pulling, rendering, running
+from refpass.airflow.runtime import pulling, rendering, running, stale
 
 
 @cache
@@ -25,11 +26,18 @@ def install() -> None:
         "pulling": pulling.xcom_pull,
         "rendering fields": rendering.render_fields,
         "picking mapped items": rendering.pick_items,
+        "resolving a result": stale.resolve_result,
         "resolving .map()": rendering.resolve_map,
+        "saving rendered fields": _with_text_keys,
         "making a Jinja environment": templates.make_environment,
     }
-    for purpose, wrapper in wrappers.items():
-        internals.wrap(purpose, wrapper)
+    for purpose in internals.purposes():
+        internals.wrap(purpose, wrappers[purpose])
+
+
+def _with_text_keys(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Before 3.2, Airflow fails a task that has a dict with integer keys in a field, as an exact result may be."""
+    return json.loads(json.dumps(original(*args, **kwargs), default=str))
 
 
 def _read_row(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -37,13 +45,19 @@ def _read_row(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 
 def _write_row(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """`enable` is the XCom backend, for the tasks that it serves."""
+    """`enable` is the XCom backend, for the tasks that it serves. A task with a history notes what it pushes."""
     row, value, serialize = xcoms.row_to_write(original, args, kwargs)
     context = running.context_of(row.dag_id, row.run_id, row.task_id)
-    if context is not None:
-        running.pushed_keys().add(row.key)
-    if context is None or not is_enabled(context["dag"], row.task_id) or compat.is_in_a_web_request():
+    if context is None or compat.is_in_a_web_request():
         return original(*args, **kwargs)
-    from refpass.airflow.backend import offloading
+    running.pushed_keys().add(row.key)
+    if is_enabled(context["dag"], row.task_id):
+        from refpass.airflow.backend import offloading
 
-    return serialize(offloading.for_enable(value, row))
+        value = offloading.for_enable(value, row)
+    serialized = serialize(value)
+
+    if not xcoms.is_airflows_own_key(row.key) and (recorder := running.recorder()):
+        row_bytes = None if value is None else xcoms.to_row_bytes(serialized)
+        recorder.add_row(row.key, row_bytes, may_copy=not compat.has_another_backend())
+    return serialized

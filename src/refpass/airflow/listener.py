@@ -11,7 +11,8 @@ _hook = compat.listener_hook()
 
 @_hook  # type: ignore[untyped-decorator]
 def on_task_instance_running(task_instance: Any) -> None:
-    """An async task reads XComs on its event loop, where no connection can be looked up while others wait."""
+    running.recorder()  # an earlier try's entry must go, even if this one pushes nothing
+    # An async task reads XComs on its event loop, where no connection can be looked up while others wait.
     if tasks.is_async(getattr(task_instance, "task", None)) and not settings.base().is_local:
         from refpass.airflow import connections
 

@@ -4,7 +4,7 @@ import json
 import os
 import sqlite3
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timezone
 from functools import cached_property
@@ -14,6 +14,8 @@ from urllib.parse import quote
 import sqlalchemy as sa
 
 from refpass.airflow import compat
+from refpass.airflow.compat import xcoms
+from refpass.airflow.compat.runs import RunInfo, States, due_time
 from refpass.airflow.compat.xcoms import INPUTS_KEY
 from refpass.errors import ConfigError, StorageError
 from refpass.formats.checksums import Buffer
@@ -68,11 +70,11 @@ class Database:
         columns = f"dag_id, run_id, task_id, {index} AS map_index, state, start_date"
         return f"(SELECT {columns} FROM task_instance {where}) instances"
 
-    def task_states(self, dag_id: str, task_id: str, run_ids: Collection[str]) -> dict[str, dict[int, str | None]]:
-        found: dict[str, dict[int, str | None]] = {}
-        sql = f"SELECT map_index, state FROM {self.instances} WHERE dag_id = :dag AND task_id = :task AND run_id = :run"
-        for run_id in run_ids:
-            found[run_id] = dict(list(self.rows(sql, dag=dag_id, task=task_id, run=run_id)))
+    def task_states(self, dag_id: str, task_id: str) -> dict[str, States]:
+        found: dict[str, States] = {}
+        sql = f"SELECT run_id, map_index, state FROM {self.instances} WHERE dag_id = :dag AND task_id = :task"
+        for run_id, map_index, state in self.rows(sql, dag=dag_id, task=task_id):
+            found.setdefault(run_id, {})[map_index] = state
         return found
 
     def rows(self, sql: str, **parameters: object) -> Iterator[Any]:
@@ -122,10 +124,31 @@ class Database:
         sql = "SELECT dag_id, run_id FROM dag_run WHERE dag_id = :dag AND run_id = :run"
         return (dag_id, run_id) in list(map(tuple, self.rows(sql, dag=dag_id, run=run_id)))
 
-    def runs_newest_first(self, dag_id: str) -> list[str]:
-        return [
-            run for (run,) in self.rows("SELECT run_id FROM dag_run WHERE dag_id = :dag ORDER BY id DESC", dag=dag_id)
-        ]
+    def runs(self, dag_id: str) -> list[RunInfo]:
+        """The latest first."""
+        dates = "logical_date, run_after" if self.has_column("dag_run", "run_after") else "execution_date, NULL"
+        partition = "partition_key" if self.has_column("dag_run", "partition_key") else "NULL"
+        sql = f"SELECT run_id, run_type, {partition}, data_interval_end, {dates} FROM dag_run WHERE dag_id = :dag"
+        found = []
+        for run_id, run_type, partition_key, *times in self.rows(sql, dag=dag_id):
+            interval_end, logical_date, run_after = (time and as_time(time) for time in times)
+            due = due_time(run_type, logical_date, interval_end, run_after)
+            found.append(RunInfo(due, run_id, partition_key, logical_date))
+        return sorted(found, reverse=True)
+
+    def unreadable_xcom(self) -> str | None:
+        """What kind of XCom there is whose contents SQL cannot see, if any."""
+        if self._is_binary("value", None):
+            pickles = f"SELECT 1 FROM {self.xcoms} WHERE substr(value, 1, 1) = :first LIMIT 1"
+            if list(self.rows(pickles, first=b"\x80")):
+                return "pickles"
+        tests = f"{self.text()} LIKE :uuid OR {self.text()} LIKE :s3"
+        marks = {"uuid": '"%://%________-____-____-____-____________%', "s3": '{"__xcom_s3__":%'}
+        for (fetched,) in self.rows(f"SELECT {self.raw()} FROM {self.xcoms} WHERE {tests}", **marks):
+            text = as_text(fetched).rstrip('"\\')
+            if text.startswith("{") or xcoms.COMMON_IO_NAME.search(text[-400:]):
+                return "paths that another XCom backend left in place of their values"
+        return None
 
 
 def refs_in(text: str | Buffer) -> list[Ref]:
@@ -218,4 +241,5 @@ def _restrict(connection: sa.engine.Connection, seconds: float) -> None:
             else f"max_execution_time = {milliseconds}"
         )
         connection.exec_driver_sql(f"SET SESSION {limit}")
+        connection.exec_driver_sql("SET time_zone = '+00:00'")  # as Airflow does. Times come without their zone.
         connection.exec_driver_sql("START TRANSACTION READ ONLY")

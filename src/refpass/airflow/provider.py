@@ -5,6 +5,7 @@ from typing import Any
 # name: (type, default, description)
 OPTIONS: dict[str, tuple[str, str, str]] = {
     "base_uri": ("string", "", "The default prefix for stored values. If empty, $AIRFLOW_HOME/refpass."),
+    "former_base_uris": ("string", "", "Comma-separated prefixes whose contents were copied to base_uri."),
     "conn_id": ("string", "", "The connection for storage. If empty, the store's own credential chain."),
     "allowed_uris": ("string", "", "Comma-separated prefixes from which references may be resolved. If empty, any."),
     "timeout": ("float", "300", "Seconds without progress after which a transfer fails."),

@@ -2,7 +2,9 @@
 
 import os
 import re
+import sys
 from fnmatch import fnmatchcase
+from typing import Any
 
 from refpass.airflow import compat
 from refpass.airflow.provider import OPTIONS
@@ -28,6 +30,22 @@ def base() -> Location:
         if "{{" in text:
             raise ConfigError("it is not a template. Give a fixed prefix; refpass adds the DAG, the run and the task.")
         return uri.parse(text)
+
+
+def relocated(ref: Any) -> Any:
+    """A reference below one of `former_base_uris`, as one below `base_uri`. Airflow is not loaded to find out."""
+    if "airflow" not in sys.modules or type(ref.get("path")) is not str or not (text := get("former_base_uris")):
+        return ref
+    with about("[refpass] former_base_uris"):
+        formers = [uri.join(uri.parse(entry).uri, "") for entry in _listed(text)]
+    now = base()
+    prefixes = [each for each in (*formers, uri.join(now.uri, "")) if ref["path"].startswith(each)]
+    if not prefixes or (prefix := max(prefixes, key=len)) not in formers:  # one may lie inside another
+        return ref
+    moved = {name: field for name, field in ref.items() if name != "conn_id"}
+    moved["path"] = uri.join(now.uri, ref["path"].removeprefix(prefix))
+    conn_id = None if now.is_local else now.conn_id or get("conn_id")
+    return moved | {"conn_id": conn_id} if conn_id else moved
 
 
 def remote_executor(of_task: str | None = None) -> str | None:

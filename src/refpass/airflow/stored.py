@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, cast
 
 from refpass import reference
-from refpass.airflow import compat
+from refpass.airflow import compat, settings
 from refpass.airflow.compat import xcoms
 from refpass.errors import ConfigError
 from refpass.reference import Ref, is_ref
@@ -37,7 +37,8 @@ class Stored(Sequence[Any]):
     __version__ = reference.XCOM_VERSION
 
     def __init__(self, ref: Ref, length: int | None = None) -> None:
-        self.ref, self._length, self._has_given_an_item = ref, length, False
+        self.ref: Ref = settings.relocated(ref)
+        self._length, self._has_given_an_item = length, False
 
     def serialize(self) -> Ref:
         return self.ref

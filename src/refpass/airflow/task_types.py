@@ -20,7 +20,7 @@ class OutputOptions(TypedDict, total=False):
     on_empty: Literal["warn", "fail", "skip", "allow"]
     check: Callable[[Any], object] | None
     chunk_rows: int | None
-    keep: int | None
+    keep: int | timedelta | None
     on_schema_change: Literal["ignore", "warn", "fail"]
     max_row_drop: float | None
 

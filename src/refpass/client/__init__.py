@@ -11,12 +11,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from refpass.airflow import settings
 from refpass.airflow.compat.xcoms import INPUTS_KEY, RETURN_KEY
 from refpass.airflow.dag import signatures
 from refpass.airflow.dag.spec import specs_of_function
 from refpass.client import lookup
 from refpass.client.http import Server
-from refpass.client.lookup import Lookup, NotRecorded, Record
+from refpass.client.lookup import Lookup, NotRecorded, Record, RunName
 from refpass.client.rest import RestSource
 from refpass.client.source import Instance, Source
 from refpass.errors import ConfigError, MissingData, brief
@@ -73,7 +74,9 @@ class Client:
             server = Server(url, token, auth, _TIMEOUT_SECONDS)
             source, self._name = RestSource(server), repr(server.url)
         uses_connections = url is None and db is None and storage_options is None
-        self._resolver = Resolver(partial(_open, options=storage_options, uses_connections=uses_connections))
+        self._resolver = Resolver(
+            partial(_open, options=storage_options, uses_connections=uses_connections), relocate=settings.relocated
+        )
         self._lookup = Lookup(source, self._resolver)
 
     def __repr__(self) -> str:
@@ -83,7 +86,7 @@ class Client:
         self,
         dag_id: str,
         task_id: str,
-        run_id: str | None = None,
+        run_id: RunName = None,
         *,
         key: str = RETURN_KEY,
         map_index: int | None = None,
@@ -93,6 +96,7 @@ class Client:
     ) -> Any:
         """A task's result in this run, or in the latest one in which it succeeded.
 
+        In place of the run's id, give its logical date, or a partition key for that partition's latest result.
         A mapped task without `map_index` is a fan-in. The other options are those of `refpass.load`.
         """
         spec = annotations.parse(Any if as_type is None else Scope({}).resolve(as_type))
@@ -130,7 +134,7 @@ class Client:
         return records[::-1]
 
     def inputs(
-        self, dag_id: str, task_id: str, run_id: str | None = None, *, map_index: int | None = None
+        self, dag_id: str, task_id: str, run_id: RunName = None, *, map_index: int | None = None
     ) -> dict[str, Any]:
         """The results that a task was given, by argument name. The default run is the latest in which it started."""
         record, found = self._lookup.record_of(dag_id, task_id, run_id, map_index), {}
@@ -146,7 +150,7 @@ class Client:
         function: Any,
         dag_id: str,
         task_id: str,
-        run_id: str | None = None,
+        run_id: RunName = None,
         *,
         map_index: int | None = None,
         **arguments: Any,

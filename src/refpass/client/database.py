@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from refpass.airflow import metadata_db
-from refpass.client.source import Instance, RunInfo, Source, XCom
+from refpass.airflow.compat.runs import RunInfo
+from refpass.client.source import Instance, Source, XCom
 from refpass.errors import LossyValue
 
 _OF_TASK = "dag_id = :dag AND run_id = :run AND task_id = :task"
@@ -16,10 +18,11 @@ class DatabaseSource(Source):
         """With `db`, every question goes through that open connection."""
         self._url, self._seconds, self._db = url, seconds, db
 
+    def _connect(self) -> AbstractContextManager[metadata_db.Database]:
+        return nullcontext(self._db) if self._db else metadata_db.connect(self._url, self._seconds)
+
     def _rows(self, sql: Any, **parameters: object) -> list[Any]:
-        if self._db:
-            return list(self._db.rows(sql(self._db), **parameters))
-        with metadata_db.connect(self._url, self._seconds) as db:
+        with self._connect() as db:
             return list(db.rows(sql(db), **parameters))
 
     def dag_ids(self) -> list[str]:
@@ -30,11 +33,8 @@ class DatabaseSource(Source):
         return [name for (name,) in rows]
 
     def runs(self, dag_id: str) -> Iterator[RunInfo]:
-        def sql(db: metadata_db.Database) -> str:
-            time = "COALESCE(logical_date, run_after)" if db.has_column("dag_run", "run_after") else "execution_date"
-            return f"SELECT {time}, run_id FROM dag_run WHERE dag_id = :dag ORDER BY 1 DESC, 2 DESC"
-
-        return (RunInfo(metadata_db.as_time(time), run_id) for time, run_id in self._rows(sql, dag=dag_id))
+        with self._connect() as db:
+            return iter(db.runs(dag_id))
 
     def instances(self, dag_id: str, run_id: str, task_id: str) -> list[Instance]:
         rows = self._rows(

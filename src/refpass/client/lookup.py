@@ -2,16 +2,16 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from datetime import datetime
+from datetime import date, datetime, timezone
 from difflib import get_close_matches
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, NoReturn
 
-from refpass.airflow.compat.runs import has_succeeded
+from refpass.airflow.compat.runs import RunInfo, has_succeeded
 from refpass.airflow.compat.xcoms import INPUTS_KEY
 from refpass.client import serde
-from refpass.client.source import Instance, RunInfo, Source
+from refpass.client.source import Instance, Source
 from refpass.errors import ConfigError, MissingData, brief
 from refpass.handoff import inputs_record, xcom
 from refpass.handoff.incoming import FanIn
@@ -21,8 +21,9 @@ from refpass.reference import is_ref
 from refpass.storage import threads
 from refpass.values import walk
 
-_RUNS_SEARCHED_FOR_A_NAME = 500
 _REQUESTS_AT_ONCE = 4
+# A run's id, its logical date or its partition key. None is for the latest run.
+RunName = str | date | None
 
 
 class TaskRun(NamedTuple):
@@ -56,24 +57,41 @@ class Lookup:
             self.check_names(dag_id, task_id)
 
     def find(
-        self, dag_id: str, task_id: str, run_id: str | None, is_wanted: Callable[[list[Instance]], bool], what: str
+        self, dag_id: str, task_id: str, run: RunName, is_wanted: Callable[[list[Instance]], bool], what: str
     ) -> tuple[TaskRun, list[Instance]]:
         """In this run, or else in the latest one in which the task has done `what`."""
-        if run_id is None:
-            for run, instances in self.runs_of(dag_id, task_id):
+        if run is None:
+            for each, instances in self.runs_of(dag_id, task_id):
                 if is_wanted(instances):
-                    return TaskRun(dag_id, run.run_id, task_id), instances
+                    return TaskRun(dag_id, each.run_id, task_id), instances
             raise MissingData(f"task {task_id!r} of DAG {dag_id!r} has not {what} in any run. Run it first.")
-        where = TaskRun(dag_id, run_id, task_id)
-        if not (instances := self.source.instances(*where)):
-            self.check_names(dag_id, task_id)
-            known = [run.run_id for run in islice(self.source.runs(dag_id), _RUNS_SEARCHED_FOR_A_NAME)]
-            if run_id not in known:
-                _unknown(f"DAG {dag_id!r} has no run", run_id, known)
-        if not is_wanted(instances):
+        failures = []
+        for run_id in self.run_ids(dag_id, task_id, run):
+            where = TaskRun(dag_id, run_id, task_id)
+            if is_wanted(instances := self.source.instances(*where)):
+                return where, instances
             states = ", ".join(sorted({str(each.state) for each in instances})) or "absent"
-            raise MissingData(f"{where} has not {what}: its state is {states}. Choose another run.")
-        return where, instances
+            failures.append(MissingData(f"{where} has not {what}: its state is {states}. Choose another run."))
+        raise failures[0]
+
+    def run_ids(self, dag_id: str, task_id: str, name: str | date) -> list[str]:
+        """The run with this id or this logical date, or those of this partition, the latest first."""
+        if isinstance(name, str) and self.source.instances(dag_id, name, task_id):
+            return [name]
+        self.check_names(dag_id, task_id)
+        runs = list(self.source.runs(dag_id))
+        if any(run.run_id == name for run in runs):
+            return [str(name)]
+        of_partition = [run.run_id for run in runs if run.partition == name]
+        of_date = [run.run_id for run in runs if _has_date(run, name)]
+        if of_partition and set(of_date) <= set(of_partition):
+            return of_partition
+        if len(candidates := list(dict.fromkeys(of_partition + of_date))) > 1:
+            raise ConfigError(f"{str(name)!r} could mean any of the runs {brief(candidates, 600)}. Give a run's id.")
+        if not candidates:
+            known = {text for run in runs for text in (run.run_id, run.partition) if text}
+            _unknown(f"DAG {dag_id!r} has no run with the id, the logical date or the partition key", str(name), known)
+        return candidates
 
     def check_names(self, dag_id: str, task_id: str | None) -> None:
         if task_id not in (tasks := self.source.task_ids(dag_id)):
@@ -110,7 +128,7 @@ class Lookup:
         is_stored_whole = is_ref(value) and value.get("type") in ("list", "tuple", "dict")
         return self._resolver.resolve(value).whole() if is_stored_whole else value
 
-    def record_of(self, dag_id: str, task_id: str, run_id: str | None, map_index: int | None) -> "Record":
+    def record_of(self, dag_id: str, task_id: str, run_id: RunName, map_index: int | None) -> "Record":
         where, instances = self.find(dag_id, task_id, run_id, started, "started")
         indexes = [each.map_index for each in instances]
         if map_index is None and indexes[1:]:
@@ -178,6 +196,20 @@ class Record(NamedTuple):
                 if node["digest"] and inputs_record.digest(candidate) == node["digest"]:
                     return candidate
         raise NotRecorded
+
+
+def _has_date(run: RunInfo, name: str | date) -> bool:
+    """A date without a time is any time of that day. Without a zone it is in UTC, as in Airflow's database."""
+    text = name.isoformat() if isinstance(name, date) else name.strip()
+    try:
+        moment = datetime.fromisoformat(text.replace("Z", "+00:00"))
+    except ValueError:
+        return False
+    if run.logical_date is None:
+        return False
+    if len(text) <= len("2026-03-01"):
+        return run.logical_date.astimezone(timezone.utc).date() == moment.date()
+    return run.logical_date == moment.replace(tzinfo=moment.tzinfo or timezone.utc)
 
 
 def _parts(value: Any) -> Iterator[Any]:

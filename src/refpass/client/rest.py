@@ -5,12 +5,13 @@ import heapq
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 from urllib.parse import quote
 
+from refpass.airflow.compat.runs import RunInfo, due_time
 from refpass.client.http import NotFound, Refused, Server
-from refpass.client.source import Instance, RunInfo, Source, XCom
+from refpass.client.source import Instance, Source, XCom
 from refpass.errors import LossyValue
 from refpass.values import walk
 
@@ -41,14 +42,21 @@ class RestSource(Source):
             return []
 
     def runs(self, dag_id: str) -> Iterator[RunInfo]:
-        """The API cannot sort by our time. That is at most `run_after`, so a run waits until no later one can come."""
-        due = "run_after" if self._server.version > 1 else "execution_date"
+        """The API cannot sort by due time, so a run waits until no later one can come."""
+        is_new = self._server.version > 1
+        order = "run_after" if is_new else "execution_date"
         waiting: list[tuple[float, RunInfo]] = []
-        for run in self._pages(_path(dag_id) + "/dagRuns", "dag_runs", order_by=f"-{due}"):
-            while waiting and waiting[0][1].time > _time(run[due]):
+        longest_interval = timedelta(0)  # on 2.x, a run falls due so long after the date by which it is listed
+        for run in self._pages(_path(dag_id) + "/dagRuns", "dag_runs", order_by=f"-{order}"):
+            times = (run[name] and _time(run[name]) for name in ("logical_date", "data_interval_end", order))
+            logical_date, interval_end, listed_by = times
+            if interval_end and run["data_interval_start"] and not is_new:
+                longest_interval = max(longest_interval, interval_end - _time(run["data_interval_start"]))
+            while waiting and waiting[0][1].due > listed_by + longest_interval:
                 yield heapq.heappop(waiting)[1]
-            time = _time(run["logical_date"] or run[due])
-            heapq.heappush(waiting, (-time.timestamp(), RunInfo(time, run["dag_run_id"])))
+            due = due_time(run["run_type"], logical_date, interval_end, listed_by)
+            found = RunInfo(due, run["dag_run_id"], run.get("partition_key"), logical_date)
+            heapq.heappush(waiting, (-due.timestamp(), found))
         yield from (run for _, run in sorted(waiting))
 
     def instances(self, dag_id: str, run_id: str, task_id: str) -> list[Instance]:

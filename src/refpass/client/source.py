@@ -4,10 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, NamedTuple, Protocol
 
-
-class RunInfo(NamedTuple):
-    time: datetime  # the logical date, or `run_after` if there is none
-    run_id: str
+from refpass.airflow.compat.runs import RunInfo
 
 
 class Instance(NamedTuple):

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from refpass.errors import ConfigError, brief, check_count
 
@@ -29,6 +29,8 @@ class Read:
         filters: A list of `(column, operator, value)`, which must all hold. Or a list of such lists, of which one
             must hold. The operators are `==`, `!=`, `<`, `<=`, `>`, `>=`, `in` and `not in`.
         min_rows: Fail the task if fewer rows than this are left.
+        events: For an asset, if several of its events started the run: "latest" if each replaces the one before, or
+            "all" if each adds to it.
 
     Example:
         @refpass.task
@@ -39,6 +41,7 @@ class Read:
     columns: Sequence[Hashable] | None = None
     filters: Sequence[Any] | None = None
     min_rows: int | None = None
+    events: Literal["latest", "all"] | None = None
 
     def __post_init__(self) -> None:
         if self.columns is not None:
@@ -49,6 +52,8 @@ class Read:
             except TypeError:
                 raise ConfigError(f"columns must be a list of column names, not {brief(self.columns)}.") from None
         check_count("min_rows", self.min_rows, least=0)
+        if self.events not in (None, "latest", "all"):
+            raise ConfigError(f"events must be 'latest' or 'all', not {brief(self.events)}.")
         self.clauses()
 
     @property

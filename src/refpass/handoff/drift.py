@@ -1,7 +1,8 @@
 """Drift: how a result's schema and number of rows differ from those of earlier runs."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -44,7 +45,7 @@ class Change(NamedTuple):
 
 
 class DriftCheck:
-    """`baselines` are those of earlier runs, the newest first."""
+    """`baselines` are those of earlier runs, the newest first. A change that a later run accepted passes too."""
 
     def __init__(
         self,
@@ -52,11 +53,12 @@ class DriftCheck:
         max_row_drop: float | None,
         baselines: list[Baseline],
         *,
+        accepted_later: Sequence[Baseline] = (),
         allows_empty: bool,
         remedy: str,
     ) -> None:
         self._on_schema_change, self._max_row_drop, self._baselines = on_schema_change, max_row_drop, baselines
-        self._allows_empty, self._remedy = allows_empty, remedy
+        self._accepted_later, self._allows_empty, self._remedy = accepted_later, allows_empty, remedy
         self.profile: Profile | None = None
 
     def enforce(self, value: Any, subject: str) -> None:
@@ -84,14 +86,27 @@ class DriftCheck:
     def finish(self, subject: str) -> None:
         if self.profile is None or not self._baselines:
             return
-        changes = self._schema_changes(self.profile, self._baselines[0].profile)
+        failures = []
+        for baselines in (self._baselines, *([each] for each in self._accepted_later)):
+            profile = deepcopy(self.profile)
+            try:
+                self._compare(profile, baselines, subject)
+            except CheckFailed as failure:
+                failures.append(failure)
+            else:
+                self.profile = profile
+                return
+        raise failures[0]
+
+    def _compare(self, profile: Profile, baselines: list[Baseline], subject: str) -> None:
+        changes = self._schema_changes(profile, baselines[0].profile)
         if changes and self._on_schema_change != "ignore":
-            text = f"its schema differs from that of the run {self._baselines[0].run_id!r}:\n{_as_table(changes)}"
+            text = f"its schema differs from that of the run {baselines[0].run_id!r}:\n{_as_table(changes)}"
             if self._on_schema_change == "fail" and not all(change.is_new for change in changes):
                 raise CheckFailed(f"{text}\nNothing was passed on. {self._remedy}")
             log.warning("%s: %s", subject, text)
-        for position, table in self.profile.items() if self._max_row_drop is not None else ():
-            self._enforce_rows(position, table.rows)
+        for position, table in profile.items() if self._max_row_drop is not None else ():
+            self._enforce_rows(position, table.rows, baselines)
 
     def _schema_changes(self, now: Profile, before: Profile) -> list[Change]:
         """What today's result cannot show is taken over from the baseline, so that tomorrow is compared with it."""
@@ -106,9 +121,9 @@ class DriftCheck:
             table.columns |= {name: types for name, types in earlier.items() if not _shows_type(name, table.columns)}
         return changes
 
-    def _enforce_rows(self, position: str, rows: int) -> None:
+    def _enforce_rows(self, position: str, rows: int, baselines: list[Baseline]) -> None:
         assert self._max_row_drop is not None
-        counts = [each.profile[position].rows for each in self._baselines if position in each.profile]
+        counts = [each.profile[position].rows for each in baselines if position in each.profile]
         counts = [count for count in counts if count or not self._allows_empty]
         if not counts or (self._allows_empty and not rows):
             return

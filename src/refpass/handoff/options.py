@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from refpass.errors import ConfigError, brief, check_count
+from refpass.errors import ConfigError, brief, check_count, check_duration
 from refpass.handoff.contracts import Contract
 
 if TYPE_CHECKING:
@@ -24,13 +25,16 @@ class Output:
     exact: bool = True
     chunk_rows: int | None = None
     contract: Contract = field(default_factory=Contract)
-    keep: int | None = None
+    keep: int | timedelta | None = None
     on_schema_change: str = "ignore"
     max_row_drop: float | None = None
 
     def __post_init__(self) -> None:
         check_count("chunk_rows", self.chunk_rows, least=1)
-        check_count("keep", self.keep, least=1)
+        if isinstance(self.keep, timedelta):
+            check_duration("keep", self.keep)
+        else:
+            check_count("keep", self.keep, least=1)
         if self.on_schema_change not in ("ignore", "warn", "fail"):
             raise ConfigError(
                 f"on_schema_change must be 'ignore', 'warn' or 'fail', not {brief(self.on_schema_change)}."

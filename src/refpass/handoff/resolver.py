@@ -1,8 +1,10 @@
 """From a reference to its open store, if it may be read."""
 
+from collections.abc import Callable
 from threading import Lock
 
 from refpass import reference
+from refpass.reference import Ref
 from refpass.storage import uri
 from refpass.storage.opening import Opener
 from refpass.storage.policy import ANYWHERE, ReadPolicy
@@ -15,8 +17,10 @@ from refpass.transfer.reading import StoredValue
 class Resolver:
     """Opens each bucket once, however many references lead to it."""
 
-    def __init__(self, opener: Opener, policy: ReadPolicy = ANYWHERE) -> None:
-        self._opener, self._policy = opener, policy
+    def __init__(
+        self, opener: Opener, policy: ReadPolicy = ANYWHERE, relocate: Callable[[Ref], Ref] = lambda ref: ref
+    ) -> None:
+        self._opener, self._policy, self._relocate = opener, policy, relocate
         self._stores: dict[tuple[str, str | None], Store] = {}
         self._lock = Lock()
 
@@ -28,7 +32,7 @@ class Resolver:
             return self._stores[key]
 
     def resolve(self, value: object) -> StoredValue:
-        ref = reference.validate(value)
+        ref = self._relocate(reference.validate(value))
         if reference.is_inline(ref):
             self._policy.enforce_inline(ref["checksum"])
             return inline.stored_value(ref)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import datetime
+from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
@@ -38,7 +39,11 @@ def listing(db: Database, dag_id: str | None, run_id: str | None) -> list[dict[s
     for entry in connections.open_store(base).list(folder):
         if name := names.recognize(entry.uri):
             row = listed.setdefault(name.stem, _row(map(names.text_of, name.owner), name.stem))
-            row |= {"bytes": row["bytes"] + entry.size, "age_seconds": _age(entry.modified)}
+            row |= {
+                "bytes": row["bytes"] + entry.size,
+                "objects": row["objects"] + 1,
+                "age_seconds": _age(entry.modified),
+            }
     xcom_rows = db.xcom_rows(dag_id=dag_id, run_id=run_id)
     refs = {ref["path"]: (xcom, ref) for xcom in xcom_rows for ref in _valid(xcom)}
     elsewhere: dict[str, dict[str, Any]] = {}
@@ -56,19 +61,40 @@ def listing(db: Database, dag_id: str | None, run_id: str | None) -> list[dict[s
         if ref.get("task") in (None, xcom.task_id):  # a folder's name may be cut
             row |= zip(_IDS, xcom, strict=False)
         row["rows"] = (row["rows"] or 0) + (0 if ref.get("nested") else ref["row_count"])
-        row["bytes"] += ref["size"] if stem in elsewhere else 0
+        if stem in elsewhere:
+            row |= {"bytes": row["bytes"] + ref["size"], "objects": row["objects"] + _objects_of(ref)}
     return sorted([*listed.values(), *elsewhere.values()], key=itemgetter(*_IDS, "path"))
 
 
 def _row(ids: Iterable[Any], path: str) -> dict[str, Any]:
     """`rows` stays None for what no XCom refers to."""
-    return dict(zip(_IDS, ids, strict=True)) | {"rows": None, "bytes": 0, "age_seconds": None, "path": path}
+    return dict(zip(_IDS, ids, strict=True)) | {
+        "rows": None,
+        "objects": 0,
+        "bytes": 0,
+        "age_seconds": None,
+        "path": path,
+    }
+
+
+def _objects_of(ref: Ref) -> int:
+    return ref["parts"] + 1 if "parts" in ref else 1  # with their manifest
+
+
+def with_totals(rows: list[dict[str, Any]]) -> dict[str, Any]:
+    """The report of `ls`. The rows are sorted by their DAG."""
+    by_dag = {dag_id: list(each) for dag_id, each in groupby(rows, itemgetter("dag_id"))}
+    totals = [
+        {"dag_id": dag_id} | {name: sum(map(itemgetter(name), each)) for name in ("objects", "bytes")}
+        for dag_id, each in by_dag.items()
+    ]
+    return {"values": rows, "dags": totals}
 
 
 def _valid(xcom: XComRow) -> Iterable[Ref]:
     for ref in xcom.refs:
         try:
-            yield reference.validate(ref)
+            yield settings.relocated(reference.validate(ref))
         except RefpassError:
             continue
 
@@ -104,7 +130,7 @@ def listing_from_api(lookup: Lookup, dag_id: str | None, run_id: str | None) -> 
         for where in (TaskRun(dag, run, task) for task in lookup.source.task_ids(dag) for run in run_ids):
             for ref, written in _stored_by(lookup, where, None).values():
                 sizes = {"rows": ref["row_count"], "bytes": ref["size"], "age_seconds": _age(written.timestamp())}
-                found.append(_row(where, ref["path"]) | sizes)
+                found.append(_row(where, ref["path"]) | sizes | {"objects": _objects_of(ref)})
     return sorted(found, key=itemgetter(*_IDS, "path"))
 
 
@@ -154,15 +180,19 @@ def parse_references(text: str) -> list[Any]:
         raise ConfigError("give a reference as JSON, in quotes, or else a DAG and a task.") from None
 
 
-def find_references(db: Database, dag_id: str, task_id: str, run_id: str | None, map_index: int | None) -> list[Any]:
+def find_references(
+    db: Database, lookup: Lookup, dag_id: str, task_id: str, run: str | None, map_index: int | None
+) -> list[Any]:
     """What a task passed on in this run, or else in the latest run in which it did."""
-    xcom_rows = list(db.xcom_rows(dag_id=dag_id, task_id=task_id, run_id=run_id, map_index=map_index))
-    if not xcom_rows:
-        given = {"DAG": dag_id, "task": task_id, "run": run_id, "map index": map_index}
+    run_ids = lookup.run_ids(dag_id, task_id, run) if run else [each.run_id for each in db.runs(dag_id)]
+    order = {run_id: number for number, run_id in enumerate(run_ids)}
+    only_run = run_ids[0] if len(run_ids) == 1 else None
+    found = db.xcom_rows(dag_id=dag_id, task_id=task_id, run_id=only_run, map_index=map_index)
+    if not (xcom_rows := [xcom for xcom in found if xcom.run_id in order]):
+        given = {"DAG": dag_id, "task": task_id, "run": run, "map index": map_index}
         ids = ", ".join(f"{what} {name!r}" for what, name in given.items() if name is not None)
         raise MissingData(f"no XCom of {ids} holds a reference. {_NOT_STORED}")
-    order = {run: number for number, run in enumerate(db.runs_newest_first(dag_id))}
-    latest = min((xcom.run_id for xcom in xcom_rows), key=lambda run: order.get(run, len(order)))
+    latest = min((xcom.run_id for xcom in xcom_rows), key=order.__getitem__)
     chosen = sorted((xcom for xcom in xcom_rows if xcom.run_id == latest), key=lambda xcom: xcom[3:5])
     return list({str(ref.get("path")): ref for xcom in chosen for ref in xcom.refs}.values())
 

@@ -14,6 +14,7 @@ from refpass.airflow.compat.xcoms import RETURN_KEY
 from refpass.airflow.dag import graph, signatures
 from refpass.airflow.dag.spec import has_inputs, is_enabled, layers, output_of, specs_of, specs_of_function
 from refpass.airflow.history import recording
+from refpass.airflow.history.previous import Previous
 from refpass.errors import ConfigError
 from refpass.handoff.annotations import AS_STORED, ArgumentSpec, Shape
 from refpass.storage.uri import redact
@@ -163,9 +164,17 @@ def _of_previous(task: Operator, dags: list[Dag]) -> Iterator[Finding]:
             continue
         if previous.source not in source_dag.task_dict:
             yield _at(task, ERROR, f"previous names {previous.source_name}, which does not exist. Fix that id.")
-        elif source_dag is not task.dag and recording.keep_of(source_dag, previous.source) < previous.runs:
-            message = f"{previous.runs} runs of {previous.source_name} are read. Give it keep={previous.runs + 1}."
+        elif source_dag is not task.dag and not _keeps_enough(source_dag, previous):
+            message = f"{previous.source_name} keeps less than is read of it. Give it keep={previous.keep_needed}."
             yield _at(task, ERROR, message)
+
+
+def _keeps_enough(dag: Dag, previous: Previous) -> bool:
+    """A number of runs and a span of time cannot be compared, so either is taken to be enough for the other."""
+    asked = recording.asked_for(dag, previous.source)
+    if asked.keep_seconds:
+        return not previous.within or asked.keep_seconds >= previous.within.total_seconds()
+    return asked.keep >= (previous.runs or 1)
 
 
 def _of_cleanup(dag: Dag, dags: list[Dag]) -> Iterator[Finding]:
@@ -177,7 +186,7 @@ def _of_cleanup(dag: Dag, dags: list[Dag]) -> Iterator[Finding]:
             named = set(re.findall(r"""['"]([\w.-]+)['"]""", pull))
             is_of_this_dag = dag.dag_id in named or (reader is dag and "dag_id" not in pull)
             for task_id in sorted(named & dag.task_dict.keys()) if is_of_this_dag else ():
-                if _may_be_stored(dag.get_task(task_id)) and not recording.keep_of(dag, task_id):
+                if _may_be_stored(dag.get_task(task_id)) and not recording.asked_for(dag, task_id).keep:
                     message = (
                         f"this reads an earlier run of task {task_id!r}, whose data refpass.cleanup() deletes. "
                         "Give that task keep=N. If its result is always small, annotate it so, as with `-> int`."

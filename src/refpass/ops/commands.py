@@ -54,9 +54,9 @@ def run_ls(options: argparse.Namespace) -> Report:
     from refpass.ops import browse
 
     if options.api:
-        return {"values": browse.listing_from_api(_lookup(options), options.dag, options.run_id)}
+        return browse.with_totals(browse.listing_from_api(_lookup(options), options.dag, options.run_id))
     with _database(options) as db:
-        return {"values": browse.listing(db, options.dag, options.run_id)}
+        return browse.with_totals(browse.listing(db, options.dag, options.run_id))
 
 
 def run_show(options: argparse.Namespace) -> Report:
@@ -75,16 +75,19 @@ def run_show(options: argparse.Namespace) -> Report:
         refs = browse.parse_references(sys.stdin.read() if options.what == "-" else options.what)
     else:
         with _database(options) as db:
-            refs = browse.find_references(db, *ids)
+            refs = browse.find_references(db, _lookup(options), *ids)
     return browse.show(refs, options.rows, _resolver(options), verify=options.verify)
 
 
 def _resolver(options: argparse.Namespace) -> Any:
     """With --api this machine need not have Airflow's connections, so it uses its own credentials."""
+    from refpass.airflow import settings
     from refpass.handoff.resolver import Resolver
     from refpass.storage import opening
 
-    return Resolver((lambda location: opening.open_store(location._replace(conn_id=None))) if options.api else _open)
+    if options.api:
+        return Resolver(lambda location: opening.open_store(location._replace(conn_id=None)))
+    return Resolver(_open, relocate=settings.relocated)
 
 
 def _lookup(options: argparse.Namespace) -> Any:

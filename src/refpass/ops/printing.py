@@ -80,12 +80,14 @@ def doctor(report: dict[str, Any]) -> None:
     table(["Check", "Result", "Detail"], (finding.values() for finding in report["checks"]))
 
 
+def _totals(dags: list[dict[str, Any]]) -> None:
+    rows = ([each["dag_id"] or "(saved)", f"{each['objects']:,}", decimal(each["bytes"])] for each in dags)
+    table(["DAG", "Objects", "Size"], rows)
+
+
 def prune(report: dict[str, Any]) -> None:
     if report["dags"]:
-        table(
-            ["DAG", "Objects", "Size"],
-            ([d["dag_id"], f"{d['objects']:,}", decimal(d["bytes"])] for d in report["dags"]),
-        )
+        _totals(report["dags"])
     if spared := report["spared"]["objects"]:
         say(
             f"Spared {spared:,} objects, {decimal(report['spared']['bytes'])}, that `keep` protects. "
@@ -121,6 +123,8 @@ def ls(report: dict[str, Any]) -> None:
             for v in report["values"]
         ),
     )
+    say()
+    _totals(report["dags"])
 
 
 def _age(seconds: int | None) -> str:

@@ -10,24 +10,23 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
-from functools import partial
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
-from refpass.airflow import connections, metadata_db, settings
-from refpass.airflow.compat.runs import States
+from refpass.airflow import compat, connections, metadata_db, settings
+from refpass.airflow.compat.runs import Run, Runs, States
 from refpass.airflow.history import retention
 from refpass.airflow.history.index import Index
-from refpass.airflow.history.retention import Needed
 from refpass.errors import ConfigError, MissingData, RefpassError, StoreStalled, brief, spooling
 from refpass.handoff import outline
 from refpass.handoff.resolver import Resolver
-from refpass.storage import names, threads
-from refpass.storage.names import Name
+from refpass.storage import names, threads, uri
+from refpass.storage.names import Name, Owner
 from refpass.storage.store import Store, log
 from refpass.values import registry
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
-_TOKENS = re.compile(rf"(?<=-){names.TOKEN}")
+TOKENS = re.compile(rf"(?<=-){names.TOKEN}")
 _PROGRESS_EVERY = 10_000
 _REFRESH_SECONDS = 5
 _CLOCK_SKEW = 2  # some stores round an object's time down to seconds
@@ -44,41 +43,66 @@ def duration(text: str) -> float:
     return timedelta(**{_UNITS[match[2]]: float(match[1])}).total_seconds()
 
 
+class InUse(NamedTuple):
+    """What runs that have not finished may read."""
+
+    has_unfinished_run: Callable[[Owner], bool]
+    handed_on: set[str]  # the tokens of results that such a run refers to
+
+
 @dataclass
 class Rule:
     """An object goes if it is older than `before`, is not needed, and has none of the `referenced` tokens."""
 
     before: float
-    in_use: Callable[[], Needed]  # asked after the listing, and again while objects are deleted
-    kept_by_dag: Callable[[str], set[str]]  # given the name of a DAG's folder
+    in_use: Callable[[], InUse]  # asked after the listing, and again while objects are deleted
+    runs_of: Callable[[str], Runs]  # given a DAG's id
     referenced: set[str] = field(default_factory=set)
     known_dags: set[str] | None = None
     saved_before: float = math.inf  # what `refpass.save` wrote names no run, so any unfinished one may have
 
 
-def kept_stems(dag_folder: str, states: Callable[[str, str, Collection[str]], States]) -> set[str]:
+class _RunsInDatabase(Runs):
+    """The part of what a task can ask about runs that `retention` needs."""
+
+    def __init__(self, dag_id: str, connect: Connect) -> None:
+        super().__init__(dag_id)
+        self._connect = connect
+
+    def states(self, task_id: str, run_ids: Collection[str] = ()) -> dict[str, States]:
+        with self._connect() as db:
+            return db.task_states(self.dag_id, task_id)
+
+    def named(self, run_id: str) -> Run | None:
+        return self._runs.get(run_id)
+
+    @cached_property
+    def _runs(self) -> dict[str, Run]:
+        with self._connect() as db:
+            return {run.run_id: Run(*run[:3]) for run in db.runs(self.dag_id)}
+
+
+def _kept_tokens(dag_folder: str, rule: Rule) -> set[str]:
     base = settings.base()
-    index = Index(connections.open_store(base), base.uri, dag_folder)
-    return retention.kept(index, partial(states, names.text_of(dag_folder)), least_entries=0).stems
+    index = Index(connections.open_store(base), uri.join(base.uri, dag_folder))
+    return retention.tokens_of(retention.sort_out(index, rule.runs_of(names.text_of(dag_folder))).kept)
 
 
 def rule_from(connect: Connect, age: float, resolver: Resolver, *, orphans: bool) -> Rule:
     """The clock is read first, so whatever the database misses is too young."""
     before = time.time() - age
 
-    def in_use() -> Needed:
+    def in_use() -> InUse:
         with connect() as db:
             unfinished = {
                 names.owner(dag_id, run_id, "")[:2]
                 for dag_id, run_id in db.rows(f"SELECT dag_id, run_id {_UNFINISHED}")
             }
-            return Needed(lambda owner: owner[:2] in unfinished, _tokens(db, resolver, of_unfinished_runs=True))
-
-    def states(dag_id: str, task_id: str, run_ids: Collection[str]) -> States:
-        with connect() as db:
-            return db.task_states(dag_id, task_id, run_ids)
+            return InUse(lambda owner: owner[:2] in unfinished, _tokens(db, resolver, of_unfinished_runs=True))
 
     with connect() as db:
+        if orphans:
+            _refuse_unreadable_xcoms(db)
         tables = [name for name in ("dag", "dag_run") if name in db.tables]
         dags = {
             names.segment(dag_id) for name in tables for (dag_id,) in db.rows(f"SELECT DISTINCT dag_id FROM {name}")
@@ -86,7 +110,18 @@ def rule_from(connect: Connect, age: float, resolver: Resolver, *, orphans: bool
         starts = db.rows(f"SELECT start_date {_UNFINISHED}") if db.has_column("dag_run", "start_date") else ()
         first_start = min((metadata_db.as_time(start).timestamp() for (start,) in starts if start), default=math.inf)
         referenced = _tokens(db, resolver, of_unfinished_runs=False) if orphans else set()
-    return Rule(before, in_use, partial(kept_stems, states=states), referenced, dags, first_start - _CLOCK_SKEW)
+    return Rule(
+        before, in_use, lambda dag_id: _RunsInDatabase(dag_id, connect), referenced, dags, first_start - _CLOCK_SKEW
+    )
+
+
+def _refuse_unreadable_xcoms(db: metadata_db.Database) -> None:
+    backend = compat.other_backend_name()
+    if what := (f"kept by the backend {backend}" if backend else db.unreadable_xcom()):
+        raise ConfigError(
+            f"some XComs are {what}, so it cannot be told what they refer to. Nothing was deleted. "
+            "Use --older-than in place of --orphans."
+        )
 
 
 def _tokens(db: metadata_db.Database, resolver: Resolver, *, of_unfinished_runs: bool) -> set[str]:
@@ -108,13 +143,13 @@ def _tokens(db: metadata_db.Database, resolver: Resolver, *, of_unfinished_runs:
         where = f"({tests}) AND {is_unfinished}" if of_unfinished_runs else tests
         for (fetched,) in db.rows(f"SELECT {db.raw(column, table)} FROM {source} WHERE {where}", **marks):
             text = metadata_db.as_text(fetched)
-            tokens.update(_TOKENS.findall(text))
+            tokens.update(TOKENS.findall(text))
             containers += metadata_db.refs_in(text) if "nested" in text else []
     while containers:  # a stored container may pass on references to other results
         if (ref := containers.pop()).get("nested"):
             with suppress(MissingData), registry.without_loading():
                 contents = resolver.resolve(ref).whole()
-                tokens.update(_TOKENS.findall(repr(contents)))
+                tokens.update(TOKENS.findall(repr(contents)))
                 containers += outline.refs(contents)
     return tokens
 
@@ -139,7 +174,7 @@ def prune(store: Store, prefix: str, rule: Rule, *, delete: bool, include_kept: 
                 f"the database knows none of the DAGs below {prefix}, such as {names.text_of(min(dags))!r}. "
                 "Is it the right one? Nothing was deleted. If those DAGs are all gone for good, add --unknown-dags."
             )
-        kept = set[str]().union(*(() if include_kept else map(rule.kept_by_dag, dags)))
+        kept = set[str]().union(*(() if include_kept else (_kept_tokens(dag, rule) for dag in dags)))
         with spooling():
             spool.seek(0)
         report = _carry_out(_unneeded(map(json.loads, spool), rule, kept, spared), store if delete else None)
@@ -153,10 +188,10 @@ def _unneeded(old: Iterator[Any], rule: Rule, kept: set[str], spared: Counter[st
     for path, size in old:
         if time.monotonic() - asked > _REFRESH_SECONDS:
             needed, asked = rule.in_use(), time.monotonic()
-        needed.kept = kept
-        if (name := names.recognize(path)) is None or needed.is_read(name):
+        name = names.recognize(path)
+        if name is None or name.token in needed.handed_on or needed.has_unfinished_run(name.owner):
             continue
-        if needed.is_kept(name):
+        if name.token in kept:
             spared.update(objects=1, bytes=size)
         else:
             yield path, size, _label(name)

@@ -48,10 +48,14 @@ class Name(NamedTuple):
     temporary: bool = False
 
 
-def segment(text: str) -> str:
+def segment(text: str, limit: int = _SEGMENT) -> str:
     """Any text as one name that every store and reader takes literally. Distinct texts give distinct names."""
     name = re.sub(r"[^\w.-]|^\.|\.$", lambda match: escape(match[0]), text, flags=re.ASCII) or "~"
-    return name if len(name) <= _SEGMENT else f"{name[: _SEGMENT - 18]}~~{xxh3_64_hexdigest(name.encode())}"
+    return name if len(name) <= limit else f"{name[: limit - 18]}~~{xxh3_64_hexdigest(name.encode())}"
+
+
+def is_cut(name: str) -> bool:
+    return "~~" in name
 
 
 def escape(text: str) -> str:
@@ -60,7 +64,7 @@ def escape(text: str) -> str:
 
 def text_of(name: str) -> str:
     """The text behind a segment, for people. A long one stays cut."""
-    return unquote(re.sub(r"~(?=[0-9A-F]{2})", "%", name.partition("~~")[0])) + ("..." if "~~" in name else "")
+    return unquote(re.sub(r"~(?=[0-9A-F]{2})", "%", name.partition("~~")[0])) + ("..." if is_cut(name) else "")
 
 
 def owner(dag_id: str, run_id: str, task_id: str) -> Owner:
@@ -74,6 +78,10 @@ def _token(folders: Owner, random: str = "") -> str:
 
 def task_stem(folders: Owner, key: str, map_index: int, try_number: int) -> str:
     return "/".join([*folders, f"{segment(key)}-m{map_index}-t{try_number}-{_token(folders)}"])
+
+
+def token_of(stem: str) -> str:
+    return stem.rpartition("-")[2]
 
 
 def saved_stem() -> str:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from refpass import reference
+from refpass.airflow.compat.runs import RunInfo
 from refpass.client import summarize
 from refpass.client.lookup import Lookup
-from refpass.client.source import RunInfo
 from refpass.errors import RefpassError
 from refpass.handoff import drift, outline
 from refpass.reference import Ref, is_stored

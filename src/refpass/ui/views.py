@@ -53,7 +53,7 @@ def _explained(describe: Callable[[Ref, Resolver], View], ref: Ref, stop: Event)
         if not is_inline(ref) and not uri.is_below(path := uri.parse(ref["path"]).uri, policy.trusted):
             return {"not_allowed": path.rpartition("/")[0] + "/"}
         with registry.without_loading():
-            return describe(ref, Resolver(partial(connections.open_store, stop=stop), policy))
+            return describe(ref, Resolver(partial(connections.open_store, stop=stop), policy, settings.relocated))
     except MissingData:
         return {"problem": _GONE}
     except RefpassError as error:

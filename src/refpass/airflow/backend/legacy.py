@@ -1,7 +1,6 @@
 """What earlier releases and other backends left in the database, so that switching is safe in the middle of a run."""
 
 import io
-import re
 from typing import Any
 
 from refpass import reference
@@ -14,9 +13,6 @@ from refpass.storage import names, uri
 from refpass.values import walk
 
 _S3_KEY = "__xcom_s3__"
-_UUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-# The names that common.io gives its objects. A task may well return another path in the same bucket.
-_COMMON_IO_NAME = re.compile(rf"/({_UUID}|(ti|write)-{_UUID}/[^/]+\.json)(\.\w+)?$")
 
 
 def upgraded(value: Any) -> Any:
@@ -48,7 +44,7 @@ def of_other_backends(value: Any) -> Any:
         settings.read_policy().enforce(location)
         store = connections.open_store(location)
         return _decode(store.read(location.uri, 0, store.stat(location.uri).size), location.uri)
-    if type(value) is str and "://" in value and _COMMON_IO_NAME.search(value[-400:]):
+    if type(value) is str and "://" in value and xcoms.COMMON_IO_NAME.search(value[-400:]):
         return _from_common_io(value)
     return value
 

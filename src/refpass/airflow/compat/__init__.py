@@ -74,6 +74,12 @@ def has_another_backend() -> bool:
     return xcom_class() is not base_xcom() and not xcom_class().__module__.startswith("refpass.")
 
 
+def other_backend_name() -> str | None:
+    """That of a configured XCom backend that is neither Airflow's default nor ours. Its class is not loaded."""
+    name = str(conf().get("core", "xcom_backend", fallback="") or "").strip()
+    return name if name and not name.startswith("refpass.") and not name.endswith(".BaseXCom") else None
+
+
 def plugin_class() -> Any:
     return find("AirflowPlugin")
 

@@ -78,6 +78,11 @@ def name_of(asset: Any) -> str:
     return str(getattr(asset, "name", None) or asset.uri)
 
 
+def is_outlet(asset: Any, task: Any) -> bool:
+    outlets = task.outlets if isinstance(task.outlets, list | tuple) else [task.outlets]
+    return any(is_asset(each) and name_of(each) == name_of(asset) for each in outlets)
+
+
 def triggering_events(asset: Any, context: Context) -> list[Event]:
     if is_airflow_2():
         return list(map(_as_event, context["triggering_dataset_events"].get(asset.uri, ())))

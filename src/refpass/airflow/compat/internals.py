@@ -56,6 +56,7 @@ INTERNALS = {
     "RuntimeTaskInstance": _in(
         None, f"{_SDK}.execution_time.task_runner", "get_task_states", "get_dr_count", "get_ti_count"
     ),
+    "task_runner": _in(None, f"{_SDK}.execution_time"),
     "DagRun": _in("airflow.models", None, "find"),
     "create_session": _in("airflow.utils.session", None),
     # Tasks
@@ -67,6 +68,7 @@ INTERNALS = {
         "resume_execution",
         "template_fields",
     ),
+    "get_enclosing_loop": Internal({V2: None, V3_4: f"{_SDK}.definitions._internal.loop"}),
     "_sentinel": _in("airflow.models.baseoperator", None),
     "MappedOperator": _in(
         "airflow.models.mappedoperator",
@@ -105,13 +107,15 @@ INTERNALS = {
     "InletEventsAccessors": _in("airflow.utils.context", f"{_SDK}.execution_time.context"),
 }
 # The methods that refpass wraps, by what Airflow does in them: from each version on, the class and the method.
-WRAPPED = {
+WRAPPED: dict[str, dict[Version, tuple[str, str] | None]] = {
     "reading a row": {V2: ("XCom", "deserialize_value"), V3_4: ("XCom", "_load")},
     "writing a row": {V2: ("XCom", "serialize_value"), V3_4: ("XCom", "_store")},
     "pulling": {V2: ("TaskInstance", "xcom_pull"), V3: ("RuntimeTaskInstance", "xcom_pull")},
     "rendering fields": {V2: ("BaseOperator", "_do_render_template_fields")},
     "picking mapped items": {V2: ("MappedOperator", "_expand_mapped_kwargs")},
+    "resolving a result": {V2: ("PlainXComArg", "resolve")},
     "resolving .map()": {V2: ("MapXComArg", "resolve")},
+    "saving rendered fields": {V2: None, V3: ("task_runner", "_serialize_rendered_fields"), V3_2: None},
     "making a Jinja environment": {V2: ("_AirflowEnvironmentMixin", "__init__")},
 }
 
@@ -157,8 +161,13 @@ def _for_this_version(choices: Mapping[Version, _Choice]) -> _Choice:
     return choices[max(first for first in choices if first <= version())]
 
 
+def purposes() -> list[str]:
+    """Those for which this version has a method wrapped."""
+    return [purpose for purpose, choices in WRAPPED.items() if _for_this_version(choices)]
+
+
 def wrapped_method(purpose: str) -> tuple[Any, str]:
-    owner, method = _for_this_version(WRAPPED[purpose])
+    owner, method = _for_this_version(WRAPPED[purpose]) or ("", "")
     return _load(owner, str(_for_this_version(INTERNALS[owner].homes)), (method,)), method
 
 
@@ -212,7 +221,7 @@ def is_instance(value: object, *names: str) -> bool:
 def missing() -> list[str]:
     """What is wrong with each internal that the installed Airflow lacks."""
     faults = []
-    for look_up, name in [*product([find], INTERNALS), *product([wrapped_method], WRAPPED)]:
+    for look_up, name in [*product([find], INTERNALS), *product([wrapped_method], purposes())]:
         try:
             look_up(name)
         except ConfigError as error:

@@ -45,10 +45,6 @@ def callable_of(task: Operator) -> Callable[..., Any] | None:
     return function
 
 
-def set_operator_class(task: Operator, cls: type) -> None:
-    object.__setattr__(task, "operator_class" if is_mapped(task) else "__class__", cls)
-
-
 def set_callable(task: Operator, function: Callable[..., Any]) -> None:
     if hasattr(task, "python_callable"):
         task.python_callable = function
@@ -143,6 +139,16 @@ def is_sensor_result(value: object) -> bool:
 def is_dag_result(task: Operator) -> bool:
     """Whether the API hands this task's result out as that of the DAG. Only recent versions can."""
     return bool(getattr(task, "returns_dag_result", False))
+
+
+def is_in_a_loop(task: Operator) -> bool:
+    """Loops are new in 3.4."""
+    loop_of = find("get_enclosing_loop")
+    return loop_of is not None and loop_of(task) is not None
+
+
+def has_callbacks(dag: Any) -> bool:
+    return bool(dag.on_success_callback or dag.on_failure_callback)
 
 
 def is_async(task: Operator) -> bool:

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -11,6 +12,9 @@ from refpass.airflow.compat.internals import find, is_airflow_2, is_instance, is
 
 RETURN_KEY = "return_value"
 INPUTS_KEY = "refpass_inputs"
+_UUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+# The names that the common.io backend gives its objects. A task may well return another path in the same bucket.
+COMMON_IO_NAME = re.compile(rf"/({_UUID}|(ti|write)-{_UUID}/[^/]+\.json)(\.\w+)?$")
 
 
 class Row(NamedTuple):
@@ -43,6 +47,13 @@ def row_to_write(
 
     row = Row._make([*ids, given.get("key"), -1 if map_index is None else map_index])
     return row, given.get("value"), write_instead
+
+
+def arguments_of_pull(
+    pull: Callable[..., Any], ti: TaskInstance, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> dict[str, Any]:
+    """Those of a call of `xcom_pull`, all by name."""
+    return dict(list(inspect.signature(pull).bind(ti, *args, **kwargs).arguments.items())[1:])
 
 
 def allow_class(name: str, stringify: Callable[[str, int, Any], Any]) -> None:
@@ -128,6 +139,11 @@ def fetch_all(lazy: Any) -> list[Any]:
     if is_lazy_view(type(lazy)):
         return [lazy[n] for n in range(len(lazy))]
     return list(lazy if is_airflow_2() else lazy[:])
+
+
+def for_a_missing_row(*, is_one_task: bool) -> list[None]:
+    """What `xcom_pull` puts into a list of several tasks' results, for a task that has none."""
+    return [] if is_one_task or is_airflow_2() else [None]
 
 
 def as_list_if_lazy(value: Any) -> Any:

@@ -16,7 +16,7 @@ from refpass.storage.uri import Location
 
 def resolver(policy: ReadPolicy = ANYWHERE) -> Resolver:
     """A resolver that uses Airflow's connections. `settings.read_policy` makes the policy."""
-    return Resolver(open_store, policy)
+    return Resolver(open_store, policy, settings.relocated)
 
 
 def open_store(location: Location, stop: Event | None = None) -> Store:

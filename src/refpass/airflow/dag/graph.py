@@ -106,6 +106,17 @@ def previous_in(dag: Dag) -> list[Previous]:
     return [each for task in dag.tasks for each in previous_of(task)] if Previous.is_used else []
 
 
+def previous_reading(dag: Dag, task_id: str) -> list[Previous]:
+    return [each for each in previous_in(dag) if each.task_in(dag) == task_id]
+
+
+def mapped_sources(task: Operator) -> list[tuple[str, str]]:
+    """The id and the key of each result that a task is mapped over."""
+    expansion = tasks.expansion(task)
+    results = filter(xcoms.is_xcom_arg, expansion.values() if isinstance(expansion, dict) else [expansion])
+    return [(producer.task_id, key) for result in results for producer, key in result.iter_references()]
+
+
 def is_fan_in(producer: Operator, consumer: Operator) -> bool:
     """Whether the producer has instances that the consumer is not mapped along with."""
     shared = {group.group_id for group in consumer.iter_mapped_task_groups()}

@@ -1,79 +1,103 @@
 """What the task of `refpass.cleanup()` does, and how other tasks tell it to leave a result."""
 
 import re
-from collections.abc import Callable
-from functools import partial
+import time
 
 from refpass.airflow import compat, connections, settings
 from refpass.airflow.cleanup import is_cleanup
-from refpass.airflow.compat import Context, Dag, TaskInstance, runs
-from refpass.airflow.dag import graph
-from refpass.airflow.dag.spec import output_of
-from refpass.airflow.history import recording, retention
+from refpass.airflow.compat import Context, TaskInstance, runs, tasks
+from refpass.airflow.compat.runs import Run, Runs
+from refpass.airflow.history import retention
 from refpass.airflow.history.index import Index
+from refpass.airflow.history.series import LEAST_RESULTS
 from refpass.reference import Ref
 from refpass.storage import names, threads, uri
-from refpass.storage.names import Owner
-from refpass.storage.store import ObjectInfo, Store, log
+from refpass.storage.store import ObjectInfo, log
+
+# Below a DAG's folder: a file for each run whose data a later `cleanup` is to delete. It holds the run's id.
+_PENDING = ".pending"
+_SETTLED = ("success", *runs.DROPPED)
 
 
-def clean_up(context: Context) -> None:
-    ti, dag = context["ti"], context["dag"]
+def clean_up(context: Context, keep_for_seconds: float) -> None:
+    ti, dag, of_dag = context["ti"], context["dag"], Runs(context["ti"].dag_id)
     followers = dag.get_task(ti.task_id).get_flat_relative_ids(upstream=False)
-    if unsettled := runs.count_unsettled(ti, {ti.task_id, *followers}):
-        raise compat.skip(f"The run's data is kept, since {unsettled} of its tasks failed or are not done.")
-    base = settings.base()
-    store, dag_folder = connections.open_store(base), uri.join(base.uri, names.segment(ti.dag_id))
-    run_folder = uri.join(dag_folder, names.segment(ti.run_id))
-    if not uri.is_below(run_folder, [base.uri]):
-        return
 
-    index, kept = Index(store, base.uri, names.segment(ti.dag_id)), retention.Kept()
-    if _has_an_index(dag):
-        states = partial(runs.task_states, ti.dag_id)
-        kept = retention.kept(index, states, recording.LEAST_ENTRIES, up_to=runs.current(context))
-    needed = retention.Needed(_is_read_later(dag, followers), kept=kept.stems)
-    unneeded = _unneeded(store, run_folder, needed)
-    if kept.expired and runs.count_runs(ti.dag_id, unfinished=True) > 1:
+    def unsettled(task_ids: list[str]) -> int:
+        return of_dag.count_instances([ti.run_id], task_ids) - of_dag.count_instances([ti.run_id], task_ids, _SETTLED)
+
+    if count := unsettled([]) - unsettled([ti.task_id, *followers]):
+        raise compat.skip(f"The run's data is kept, since {count} of its tasks failed or are not done.")
+    base = settings.base()
+    index = Index(connections.open_store(base), uri.join(base.uri, names.segment(ti.dag_id)))
+    if uri.is_below(uri.join(index.dag_folder, names.segment(ti.run_id)), [base.uri]):
+        is_still_read = bool(followers) or tasks.has_callbacks(dag)
+        sweep(index, of_dag, runs.as_run(context["dag_run"]), keep_for_seconds, is_still_read=is_still_read)
+
+
+def sweep(index: Index, of_dag: Runs, current: Run, keep_for_seconds: float, *, is_still_read: bool) -> None:
+    """Delete the data of this run, or mark it for later, and that of earlier runs whose time has come."""
+    store, deadline = index.store, time.time() - keep_for_seconds
+    pending = _pending_runs(index)
+    finished = {run_id for run_id, marker in pending.items() if marker.modified <= deadline} - {current.run_id}
+    finished = {run_id for run_id in finished if not of_dag.count([run_id], runs.UNFINISHED)}
+    series = retention.sort_out(index, of_dag, current, also=finished)
+    if series.expired and of_dag.count(states=runs.UNFINISHED) > 1:
         log.info("Older kept results stay for now, since another run of this DAG is not finished.")
-        kept.outdated = []
+        series = retention.Sorted(kept=series.kept + series.expired)
+
+    # The cleanup of a kept result's run has come and gone. Those further back than a few have been seen to before.
+    expired = [step for step in series.expired if any(each.notes.keep for each in step.instances.values())]
+    recently_expired = {
+        step.run_id
+        for step in [*expired[: LEAST_RESULTS * len({each.task_id for each in expired})], *series.outdated]
+        if step in expired and all(entry.info.modified <= deadline for entry in step.entries)
+    }
+    to_delete = [run_id for run_id in finished if not of_dag.count([run_id]) or _has_gone_well(of_dag, run_id)]
+    to_delete += [each for each in recently_expired - {current.run_id, *pending} if _has_gone_well(of_dag, each)]
+    if keep_for_seconds or is_still_read:
+        _mark_as_pending(index, current.run_id)
     else:
-        expired = {stem for entry in kept.expired for stem in entry.notes.stems if uri.is_below(stem, [dag_folder])}
-        for folder in {stem.rsplit("/", 2)[0] for stem in expired} - {run_folder}:
-            unneeded += _unneeded(store, folder, needed, only=expired)
+        to_delete.append(current.run_id)
+
+    kept = retention.tokens_of(series.kept)
+    unneeded = [info for run_id in to_delete for info in _unneeded(index, run_id, kept)]
     threads.each(store.delete, [each.uri for each in unneeded], store.workers)
-    index.delete(kept.outdated)
+    for run_id in finished:
+        store.delete(pending[run_id].uri)
+    retention.delete_entries(index, series.outdated)
     log.info("Deleted %s objects, %s bytes", f"{len(unneeded):,}", f"{sum(each.size for each in unneeded):,}")
 
 
-def _has_an_index(dag: Dag) -> bool:
-    outputs = filter(None, map(output_of, dag.tasks))
-    return bool(graph.previous_in(dag)) or any(output.keep or output.checks_drift for output in outputs)
+def _has_gone_well(of_dag: Runs, run_id: str) -> bool:
+    return bool(of_dag.count([run_id], ["success"])) and not of_dag.count_instances([run_id], states=runs.FAILED)
 
 
-def _unneeded(
-    store: Store, run_folder: str, needed: retention.Needed, only: set[str] | None = None
-) -> list[ObjectInfo]:
+def _pending_runs(index: Index) -> dict[str, ObjectInfo]:
+    def run_id(marker: ObjectInfo) -> str:
+        name = marker.uri.rpartition("/")[2]
+        return index.store.read(marker.uri, 0, marker.size).decode() if names.is_cut(name) else names.text_of(name)
+
+    listed = index.store.list(uri.join(index.dag_folder, _PENDING))
+    return {run_id(marker): marker for marker in listed if not names.recognize(marker.uri)}
+
+
+def _mark_as_pending(index: Index, run_id: str) -> None:
+    with index.store.writer(uri.join(index.dag_folder, _PENDING, names.segment(run_id))) as write:
+        write(run_id.encode())
+    log.info("This run's data stays for now. The cleanup of a later run deletes it.")
+
+
+def _unneeded(index: Index, run_id: str, kept_tokens: set[str]) -> list[ObjectInfo]:
     """A marker sets aside the results that are not scratch data: those with their own URI, and those of an asset."""
-    ours = [(info, name) for info in store.list(run_folder) if (name := names.recognize(info.uri))]
-    marked = {name.stem for info, name in ours if info.uri.endswith(names.KEEP)}
+    run_folder = uri.join(index.dag_folder, names.segment(run_id))
+    ours = [(info, name) for info in index.store.list(run_folder) if (name := names.recognize(info.uri))]
+    spared = kept_tokens | {name.token for info, name in ours if info.uri.endswith(names.KEEP)}
     return [
         info
         for info, name in ours
-        if name.stem.startswith(uri.join(run_folder, name.owner.task, ""))
-        and (only is None or name.stem in only)
-        and not (name.stem in marked or needed.is_read(name) or needed.is_kept(name))
+        if name.stem.startswith(uri.join(run_folder, name.owner.task, "")) and name.token not in spared
     ]
-
-
-def _is_read_later(dag: Dag, followers: set[str]) -> Callable[[Owner], bool]:
-    """A task after `cleanup` may pull any result."""
-    # Without `output` a task has no index, but the XCom backend may have stored its result.
-    sources = {each.source for each in graph.previous_in(dag) if each.is_of_a_task_in(dag.dag_id)}
-    without_index = {
-        names.segment(each) for each in sources & dag.task_dict.keys() if not output_of(dag.get_task(each))
-    }
-    return lambda owner: bool(followers) or owner.task in without_index
 
 
 def spare(refs: list[Ref], ti: TaskInstance) -> None:

@@ -156,7 +156,9 @@ class TaskInputs:
                 "Give the producer @refpass.output(chunk_rows=N), or have it return a list."
             )
 
-        takes_events = wanted.is_data and is_asset(value)
+        takes_events = is_asset(value) and (wanted.is_data or wanted.read.events is not None)
+        if wanted.read.events and not takes_events:
+            raise ConfigError("Read(events=...) is for an argument that is given an asset. Remove it here.")
         wanted = wanted.as_rows() if takes_events else wanted  # however many events there are
         with stored.references_kept():
             earlier = self._earlier_results(value, wanted, takes_events)
@@ -173,9 +175,9 @@ class TaskInputs:
         asked = [each for level in walk.levels(value, strict=False) for each in level.only(Previous)]
         if not asked and not takes_events:
             return {}
-        from refpass.airflow.history import results
+        from refpass.airflow.history import events, results
 
-        found = {id(value): results.of_triggering_events(value, wanted, self._context)} if takes_events else {}
+        found = {id(value): events.of_argument(value, wanted, self._context)} if takes_events else {}
         for each in asked:
             found[id(each)] = results.of_previous(each, wanted if each is value else AS_STORED, self._context)
         return {key: each._replace(value=self._as_in_xcom(each.value)) for key, each in found.items()}

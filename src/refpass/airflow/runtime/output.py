@@ -11,8 +11,8 @@ from refpass.airflow.compat import Context, tasks, xcoms
 from refpass.airflow.compat.assets import EXTRA_KEY, is_asset, outlet_extras
 from refpass.airflow.compat.xcoms import RETURN_KEY
 from refpass.airflow.dag import graph
-from refpass.airflow.history import cleaning, recording
-from refpass.airflow.runtime import sending, uri_template
+from refpass.airflow.history import cleaning
+from refpass.airflow.runtime import running, sending, uri_template
 from refpass.airflow.runtime.inputs import TaskInputs
 from refpass.airflow.serializer import Trial
 from refpass.errors import ConfigError, LossyValue, about
@@ -45,15 +45,15 @@ class TaskOutput:
             formats.chosen_by_user(output.format, self._suffix)
             if self._own or ((promised.is_table or promised.is_stream) and self._ti.task.do_xcom_push):
                 self._destination(RETURN_KEY, fixed_path=True)
-            keep = recording.keep_of(context["dag"], self._ti.task_id)
-            self._recorder = recording.Recorder(output, context, keep) if keep or output.checks_drift else None
-        self._drift = self._recorder.drift if self._recorder else None
+            self._recorder, self._drift = running.recorder(), None
+            if self._recorder and output.checks_drift:
+                self._drift = self._recorder.drift_check(output, context["dag_run"].conf or {}, context["dag"])
 
     def close(self) -> None:
         """Call this when the task has its results, or is deferred."""
         if self._recorder:
             with about(self._subject):
-                self._recorder.close()
+                self._recorder.close(self._drift)
 
     def of_function(self, value: Any) -> Any:
         """What the task's function returns to its operator. Only some operators make that the task's result."""
@@ -105,6 +105,8 @@ class TaskOutput:
         has_pointer = is_pointer or type(value) is list
         pointers = sending.pointer_keys(value, self._context, has_pointer=has_pointer) if task.do_xcom_push else []
         fields: dict[str, object] = {"pointer": True} if is_pointer else {}
+        if self._drift:
+            fields["checked"] = True  # shows a later drift check that there was a history, if it cannot find one
         if task.multiple_outputs and type(value) is dict and len(split_keys) < len(value):
             fields["unsplit"] = True
         write = Write(
@@ -153,8 +155,8 @@ class TaskOutput:
             if write.needs_file or write.output.chunk_rows or not write.output.exact or not trial.is_unchanged():
                 raise
             sent = sending.send_through_airflow(trial, write, open_destination)
-        if self._recorder:
-            self._recorder.add(key, sent, value)
+        if self._recorder and outline.holds_tables(value, or_refs=True):
+            self._recorder.add_references(value)  # a stored container may pass on some, which its row does not show
         return sent
 
     def _destination(self, key: str, *, fixed_path: bool) -> Destination:
@@ -217,7 +219,7 @@ class TaskOutput:
         for extra in outlet_extras(self._context):
             extra[EXTRA_KEY] = attached
         if self._recorder:
-            self._recorder.add(RETURN_KEY, attached)
+            self._recorder.add_references(attached)
         return attached
 
     def _outlives_the_run(self, value: Any, sent: Any, *, is_attached: bool) -> bool:

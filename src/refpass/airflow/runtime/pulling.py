@@ -1,6 +1,5 @@
 """`pull_reference`, and the keys that stand for a part of a stored result."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,7 +7,7 @@ from refpass.airflow import compat, stored
 from refpass.airflow.compat import TaskInstance, xcoms
 from refpass.airflow.compat.xcoms import RETURN_KEY
 from refpass.airflow.dag.spec import output_of
-from refpass.airflow.runtime import running
+from refpass.airflow.runtime import running, stale
 from refpass.errors import ConfigError
 from refpass.reference import Ref
 
@@ -40,21 +39,18 @@ def pull_reference(*args: Any, ti: TaskInstance = None, **kwargs: Any) -> Any:
 
 def xcom_pull(original: Callable[..., Any], ti: TaskInstance, *args: Any, **kwargs: Any) -> Any:
     """A task with `output` pushes some keys only if its DAG shows that they are asked for. They exist regardless."""
-    pulled = original(ti, *args, **kwargs)
-    is_found = pulled is not None and pulled is not kwargs.get("default")
-    if is_found and not (type(pulled) is dict and "arguments" in pulled):
-        return pulled
-    asked = dict(list(inspect.signature(original).bind(ti, *args, **kwargs).arguments.items())[1:])
-    key = asked.get("key", RETURN_KEY)
+    asked = xcoms.arguments_of_pull(original, ti, args, kwargs)
+    pulled, key = stale.pull(original, ti, asked), asked.get("key", RETURN_KEY)
+    is_found = pulled is not None and pulled is not asked.get("default")
     # On 2.x, no key means any key. The record of a task's inputs is not one of the user's.
-    if key is None and is_found and pulled == original(ti, **asked | {"key": xcoms.INPUTS_KEY}):
+    if key is None and type(pulled) is dict and pulled == original(ti, **asked | {"key": xcoms.INPUTS_KEY}):
         return original(ti, **asked | {"key": RETURN_KEY})
     if is_found or key in (None, RETURN_KEY) or xcoms.is_airflows_own_key(key) or not _may_have_output(ti, asked):
         return pulled
 
     try:
         with stored.references_kept():
-            result = original(ti, **asked | {"key": RETURN_KEY})
+            result = stale.pull(original, ti, asked | {"key": RETURN_KEY})
     except (ImportError, TypeError, ValueError):  # a row that this process cannot deserialize is not one of ours
         return pulled
     if not stored.is_stored(result) or result.ref.get("keep_type"):

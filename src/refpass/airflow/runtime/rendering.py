@@ -13,7 +13,7 @@ from refpass.airflow import stored
 from refpass.airflow.compat import Context, Operator, tasks, xcoms
 from refpass.airflow.dag import signatures
 from refpass.airflow.dag.spec import has_inputs, is_enabled, specs_of
-from refpass.airflow.runtime import running
+from refpass.airflow.runtime import running, stale
 from refpass.handoff.options import UNPACKED_FIELDS
 from refpass.values import walk
 
@@ -126,6 +126,7 @@ def _hand_over_conf(task: Operator, context: Context) -> None:
 def pick_items(original: Callable[..., Any], mapped: Operator, context: Context, *args: Any, **kwargs: Any) -> Any:
     """A mapped instance's own items. Those of the other instances are never fetched."""
     running.start(context)
+    stale.refuse_mapping_over(mapped, context)
     with _picking_from(tasks.expansion(mapped)):
         items, resolved_ids = original(mapped, context, *args, **kwargs)
     if tasks.is_taskflow(tasks.operator_class(mapped)):

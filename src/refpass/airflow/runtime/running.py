@@ -11,8 +11,11 @@ from threading import Lock
 from typing import TYPE_CHECKING
 
 from refpass.airflow.compat import Context
+from refpass.airflow.dag.spec import output_of
+from refpass.airflow.history.previous import Previous
 
 if TYPE_CHECKING:
+    from refpass.airflow.history.recording import Recorder
     from refpass.transfer.copies import Copies
 
 
@@ -47,6 +50,17 @@ def context_of(dag_id: str, run_id: str, task_id: str) -> Context | None:
         return None
     ti = _running.context["ti"]
     return _running.context if (ti.dag_id, ti.run_id, ti.task_id) == (dag_id, run_id, task_id) else None
+
+
+def recorder() -> "Recorder | None":
+    """That of the running task, if it has a history. The code for one is loaded only where there may be one."""
+    context = _running.context
+    output = output_of(context["ti"].task) if context else None
+    if context is None or not (Previous.is_used or (output and (output.keep or output.checks_drift))):
+        return None
+    from refpass.airflow.history import recording
+
+    return recording.of(context)
 
 
 def copies() -> "Copies":

@@ -7,7 +7,8 @@ from typing import Any
 
 from refpass import reference
 from refpass.airflow import connections, settings, stored
-from refpass.airflow.compat import Context, TaskInstance, runs, xcoms
+from refpass.airflow.compat import Context, TaskInstance, xcoms
+from refpass.airflow.compat.runs import Runs
 from refpass.airflow.compat.xcoms import Row
 from refpass.airflow.dag import graph
 from refpass.airflow.runtime import running
@@ -104,7 +105,7 @@ def _has_a_pointer(value: Any) -> bool:
 
 def has_pushed(ti: TaskInstance, key: str) -> bool:
     with stored.references_kept():
-        return key in running.pushed_keys() or runs.xcom(*xcoms.row_of(ti, key)) is not None
+        return key in running.pushed_keys() or Runs(ti.dag_id).xcom(*xcoms.row_of(ti, key)[1:]) is not None
 
 
 def push_pointers(keys: list[str], sent: Any, push: Callable[[str, Any], Any]) -> None:
