@@ -122,3 +122,16 @@ def test_maintenance_deletes_old_data_of_finished_runs(base):
     os.utime(old, (0, 0))
     done = run("maintenance", "refpass_maintenance").assert_green()
     assert (done.xcom("prune")["objects"], old.exists(), new.exists()) == (1, False, True)
+
+
+def test_maintenance_spares_what_a_queued_runs_conf_refers_to(base):
+    old = run("classic", "classic_after").xcom("extract", "users")
+    os.utime(old["path"], (0, 0))
+    dags = airflow.parse(DAGS / "classic.py")
+    waiting = airflow.run(dags["classic_after"], airflow.DAY + timedelta(days=1), run_conf={"users": old})
+    airflow.set_state(waiting, "extract", None, run_state="queued")
+    for task in dags["classic_after"].leaves:
+        airflow.set_state(waiting, task.task_id, None)
+    done = run("maintenance", "refpass_maintenance").assert_green()
+    airflow.set_state(waiting, "extract", "failed", run_state="failed")
+    assert (done.xcom("prune")["objects"], Path(old["path"]).exists()) == (0, True)

@@ -11,8 +11,10 @@ import pyarrow as pa
 import pytest
 
 import refpass
+from refpass.airflow.history.index import Index
 from refpass.airflow.stored import read_row
 from refpass.storage import names
+from refpass.storage.local import LocalStore
 from refpass.transfer import inline
 from refpass.values.tagged_json import codecs
 from tests.rig.same import assert_same
@@ -61,6 +63,12 @@ def test_files_buffers_and_registered_values_open(monkeypatch):
 
 def test_the_backends_envelope_opens(refs):
     assert read_row(lambda: {"refpass_xcom": refs["lines"]}) == RECORDS
+
+
+def test_a_history_note_opens():
+    (entry,) = Index(LocalStore(), str(FOLDER / "v2/merging")).entries("merge")
+    assert (entry.run_id, entry.time.day, entry.notes.keep) == ("manual__2026-01-01T00:00:00+00:00", 1, 2)
+    assert entry.notes.has("return_value") and entry.notes.profile[""].columns == {"day": ["int64"]}
 
 
 def test_names_are_known_again(refs):

@@ -1,4 +1,4 @@
-"""A daily load that takes only new rows and notices drift, and a weekly report over its last seven results."""
+"""A daily load that takes only new rows and notices drift, and a weekly report over the last week's results."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ START = pendulum.datetime(2026, 1, 1)
 @dag(schedule="@daily", start_date=START, catchup=False, max_active_runs=1, params={"new_orders": 1000})
 def incremental_orders():
     # The report reads seven days. One more lets it run while the next day is being loaded.
-    @refpass.task(keep=8, on_schema_change="fail", max_row_drop=0.5)
+    @refpass.task(keep=timedelta(days=8), on_schema_change="fail", max_row_drop=0.5)
     def extract(watermark: int | None, params=None) -> pd.DataFrame:
         """Made-up orders. Your `SELECT ... WHERE order_id > :watermark` goes here."""
         import pandas as pd
@@ -43,7 +43,7 @@ def incremental_orders():
         return int(orders.order_id.max())
 
     load(extract(refpass.previous("load")))
-    refpass.cleanup()  # leaves the eight latest results of extract
+    refpass.cleanup()  # leaves eight days of extract's results
 
 
 @dag(schedule="0 6 * * MON", start_date=START, catchup=False)
@@ -53,7 +53,7 @@ def weekly_report():
         orders = week.drop_duplicates("order_id")  # after a failed load, the next day extracts its rows again
         return {"orders": len(orders), "cents": int(orders.cents.sum())}
 
-    report(refpass.previous("extract", dag_id="incremental_orders", runs=7, min_runs=1, within=timedelta(days=7)))
+    report(refpass.previous("extract", dag_id="incremental_orders", within=timedelta(days=7)))
 
 
 incremental_orders()

@@ -1,3 +1,5 @@
+import os
+import time
 from datetime import timedelta
 from pathlib import Path
 
@@ -89,3 +91,28 @@ def test_it_cleans_an_object_store(bucket, monkeypatch):
 def test_it_needs_a_dag():
     with pytest.raises(refpass.ConfigError, match="needs a DAG"):
         refpass.cleanup()
+
+
+def days_later(number):
+    return airflow.DAY + timedelta(days=number)
+
+
+def test_keep_for_leaves_a_runs_data_until_it_is_that_old(base):
+    with airflow.dag() as dag:
+        refpass.task(task_id="take")(lambda df, dag_run: 1 / dag_run.conf["by"])(refpass.task(frame)())
+        refpass.cleanup(keep_for=timedelta(days=7))
+    old, failed = (airflow.run(dag, days_later(number), run_conf={"by": by}) for number, by in ((0, 1), (1, 0)))
+    for path in files(base):
+        os.utime(path, (time.time() - timedelta(days=8).total_seconds(),) * 2)
+    assert Path(old.xcom("frame")["path"]).exists()
+    recent = [airflow.run(dag, days_later(number), run_conf={"by": 1}) for number in (2, 3)]
+    assert set(map(str, base.rglob("*.parquet"))) == {run.xcom("frame")["path"] for run in (failed, *recent)}
+
+
+def test_a_dags_own_callback_gets_the_data_and_the_next_run_deletes_it(base):
+    with airflow.dag(on_success_callback=print) as dag:
+        refpass.task(frame)()
+        refpass.cleanup()
+    for number in (0, 1):
+        run = airflow.run(dag, days_later(number)).assert_green()
+        assert list(map(str, base.rglob("*.parquet"))) == [run.xcom("frame")["path"]]

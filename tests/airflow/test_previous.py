@@ -59,21 +59,28 @@ def test_the_first_run_a_failed_day_a_rerun_and_a_backfill(logged):
     assert days(backfill := run(dag, 2)) == [1, 2]
     assert days(run(dag, 4)) == [1, 2, 4]
     assert days(run(dag, 5)) == [1, 2, 4, 5]
-    assert f"Taking task 'merge' from the runs {backfill.run_id!r} (of {day(2)})" in logged(logging.INFO)
+    assert f"Taking task 'merge' from the runs {backfill.run_id!r} (due {day(2)})" in logged(logging.INFO)
 
 
 def test_an_unfinished_run_or_a_lost_result_is_never_replaced_by_an_older_one():
     dag = incremental()
-    run(dag, 1)
-    second = run(dag, 2)
+    first, second = run(dag, 1), run(dag, 2)
     airflow.set_state(second, "merge", "running", run_state="running")
     assert "has not finished in the earlier run" in run(dag, 3).error("merge")
     airflow.set_state(second, "merge", "success", run_state="success")
     Path(second.xcom("merge")["path"]).unlink()
-    error = (third := run(dag, 3)).error("merge")
+    error = run(dag, 3).error("merge")
     assert error.startswith("MissingData") and "cleanup()" in error and "keep=N" in error and "shared" not in error
-    airflow.set_state(third, "merge", "success", run_state="success")
-    assert "marked as a success" in run(dag, 4).error("merge")
+    assert "refpass_previous" in error
+    assert days(run(dag, 4, refpass_previous={"merge": first.run_id})) == [1, 4]
+    assert days(run(dag, 5)) == [1, 4, 5]
+
+
+def test_a_failed_run_that_is_marked_as_a_success_has_no_result():
+    dag = incremental()
+    run(dag, 1)
+    airflow.set_state(run(dag, 2, fail=True), "merge", "success", run_state="success")
+    assert days(run(dag, 3)) == [1, 3]
 
 
 def test_a_task_that_was_cleared_in_a_finished_run_is_not_skipped():
@@ -107,14 +114,13 @@ def test_cleanup_keeps_what_previous_needs_and_storage_stays_bounded(base):
     done = [run(dag, number) for number in range(10)]
     assert days(done[-1]) == list(range(10))
     assert sorted(map(str, results(base))) == sorted(each.xcom("merge")["path"] for each in done[-3:])
-    assert len(list(base.rglob("*.json"))) == 8
+    assert len(list(base.rglob("*.json"))) == 16  # the notes and the turns of eight runs
     assert run(dag, 3).error("merge").startswith("MissingData")
 
 
 def test_nothing_kept_is_deleted_while_another_run_is_unfinished_and_prune_spares_it(base, cli):
-    dag = incremental(cleanup=True)
+    dag = incremental(cleanup=True, keep=2)
     first, _ = run(dag, 1), run(dag, 2)
-    assert days(run(dag, 2)) == [1, 2]
     airflow.set_state(first, "merge", "success", run_state="running")
     run(dag, 3)
     assert len(results(base)) == 3
@@ -124,6 +130,22 @@ def test_nothing_kept_is_deleted_while_another_run_is_unfinished_and_prune_spare
     assert "Spared 2 objects" in cli("prune", "--older-than", "0s")
     cli("prune", "--older-than", "0s", "--yes", "--include-kept")
     assert results(base) == []
+
+
+def test_by_default_the_last_three_runs_can_run_again_and_a_failed_run_keeps_its_data(base):
+    with airflow.dag() as dag:
+
+        @refpass.task
+        def merge(so_far: pd.DataFrame | None, dag_run=None):
+            return pd.concat([so_far, pd.DataFrame({"day": [dag_run.conf["day"]]})], ignore_index=True)
+
+        task(task_id="load")(lambda frame, dag_run: len(today(dag_run)))(merge(refpass.previous("merge")))
+        refpass.cleanup()
+    failed = run(dag, 0, fail=True)
+    for number in range(1, 7):
+        run(dag, number)
+    assert len(results(base)) == 5 and Path(failed.xcom("merge")["path"]).exists()
+    assert [days(run(dag, number)) for number in (4, 5, 6)][-1] == list(range(7))
 
 
 def test_a_watermark_a_key_a_mapped_source_and_a_plain_source():
@@ -171,7 +193,24 @@ def test_a_window_over_another_dag_never_sees_the_future(by_asset):
     run(weekly(runs=2), 4).assert_green()
     run(weekly(runs=7, min_runs=1, within=dt.timedelta(days=2)), 5).assert_green()
     assert seen == [[2, 3], [3, 5]]
-    assert "succeeded in 2 earlier runs, and min_runs is 3" in run(weekly(runs=3), 2).error("report")
+    assert "has a result in 2 earlier runs, and min_runs is 3" in run(weekly(runs=3), 2).error("report")
+
+
+def test_within_alone_takes_every_run_of_that_time_and_keep_takes_a_time(base):
+    with airflow.dag() as daily:
+        refpass.task(keep=dt.timedelta(days=3))(today)()
+        refpass.cleanup()
+    with airflow.dag() as weekly:
+
+        @refpass.task
+        def report(span: pd.DataFrame):
+            return span.day.tolist()
+
+        report(refpass.previous("today", dag_id=daily.dag_id, within=dt.timedelta(days=2)))
+    for number in (0, 2, 3, 3.5, 4):  # one is an extra run, by hand
+        run(daily, number).assert_green()
+    assert run(weekly, 4).assert_green().xcom("report") == [2, 3, 3.5, 4]
+    assert len(results(base)) == 4
 
 
 def test_mistakes_are_loud():
@@ -186,7 +225,7 @@ def test_mistakes_are_loud():
     done = run(dag, 2)
     assert "keep=2" in done.error("no_keep") and "'typo'" in done.error("typo")
     assert "Check its id" in done.error("other_typo") and done.states["no_inputs"] == "failed"
-    for options in ({"runs": 0}, {"min_runs": 2}, {"within": 7}):
+    for options in ({"runs": 0}, {"min_runs": 2}, {"within": 7}, {"formerly": "a"}):
         with pytest.raises(refpass.ConfigError):
             refpass.previous("a", **options)
     assert " at 0x" not in repr(refpass.previous(Asset("test://a")))
@@ -204,6 +243,7 @@ def test_drift_fails_publishes_nothing_and_can_be_accepted(base):
     assert error.startswith("CheckFailed") and "  column_299  int64   -" in error
     assert "90% fewer rows" in run(dag, 3, frame="short").error("extract") and results(base) == []
     run(dag, 4, frame="short", refpass_accept_drift=True).assert_green()
+    run(dag, 3, frame="short").assert_green()  # the run that failed, once more
     run(dag, 5, frame="short").assert_green()
 
 
@@ -235,11 +275,3 @@ def test_what_is_handed_to_another_run_is_kept(base, cli):
     done = run(dag, 1).assert_green()
     cli("prune", "--older-than", "0s", "--yes")
     assert list(map(str, results(base))) == [done.xcom("today", "path")]
-
-
-def test_of_two_events_for_one_partition_the_later_counts():
-    from refpass.airflow.compat.assets import Event
-    from refpass.airflow.history.results import _without_replaced
-
-    events = [Event(day(n), {}, "d", f"run {n}", "t", -1, partition) for n, partition in enumerate("aba")]
-    assert [event.run_id for event in _without_replaced(events)] == ["run 2", "run 1"]

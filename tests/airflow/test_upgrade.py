@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+import refpass
 from tests.rig import airflow, releases
 
 DAGS = Path(__file__).with_name("dags") / "upgrade.py"
@@ -26,3 +27,12 @@ def test_a_worker_of_the_earlier_release_fails_on_a_new_row(home, on_0_2):
     airflow.run_file(home, f"{DAGS}:decorated")["decorated"].assert_green()
     run = airflow.run_file(home, f"{DAGS}:reader", env=on_0_2)["reader"]
     assert run.error("read").startswith("ImportError: refpass.Stored")
+
+
+def test_an_incremental_load_carries_on_from_the_earlier_release(home, on_0_2, base):
+    merging = f"{DAGS}:merging"
+    airflow.run_file(home, f"{merging}:2026-01-01", f"{merging}:2026-01-02", env=on_0_2)
+    days = (f"{merging}:2026-01-{day:02}" for day in (2, 3, 4, 5, 6))
+    last = airflow.run_file(home, *days)["merging"].assert_green()
+    assert refpass.load(last.xcom("merge")).day.tolist() == [1, 2, 3, 4, 5, 6]
+    assert len(list(base.rglob("*.parquet"))) == 4

@@ -55,6 +55,17 @@ def test_results(client):
     assert client.result("shop", "score", map_index=0) == [{"n": 1}]
 
 
+@pytest.mark.parametrize("date", ["2026-01-02", dt.date(2026, 1, 2), dt.datetime(2026, 1, 2, tzinfo=dt.timezone.utc)])
+def test_a_run_can_be_named_by_its_logical_date(date, client):
+    assert client.result("shop", "extract", date).day.tolist() == ["2026-01-02"] * 2
+
+
+@pytest.mark.skipif(airflow.VERSION < (3, 2), reason="partitions are new in 3.2")
+def test_a_partition_key_names_the_latest_result_of_that_partition(client, deployment):
+    database.execute(deployment[1], "UPDATE dag_run SET partition_key = 'eu' WHERE logical_date < '2026-01-03'")
+    assert client.result("shop", "extract", "eu").day.tolist() == ["2026-01-02"] * 2
+
+
 def test_history_is_in_order_and_outlives_the_data(client):
     records = client.history("shop", "extract")
     assert [(each["time"].day, each["rows"]) for each in records] == [(1, 1), (2, 2), (3, 3)]
@@ -84,7 +95,7 @@ def test_the_inputs_of_a_failed_or_killed_task_and_its_replay(client):
     [
         (("shpo", "extract"), "no DAG 'shpo'. The nearest are 'shop'"),
         (("shop", "exrtact"), "no task 'exrtact'. The nearest are 'extract'"),
-        (("shop", "extract", "manual__2026"), "no run 'manual__2026'. The nearest are 'manual__2026-01-0"),
+        (("shop", "extract", "manual__2026"), "no run with .* 'manual__2026'. The nearest are 'manual__2026-01-0"),
         (("cleaned", "extract"), r"cleanup\(\) or prune may have deleted it"),
         (("killed", "dies"), "has not succeeded in any run"),
     ],
@@ -109,6 +120,9 @@ def test_the_commands_and_no_import_of_airflow(deployment, cli, monkeypatch):
     url, db = deployment
     shown = cli("show", "shop", "clean", "--inputs", "--db", db)
     assert "Argument 'orders'" in shown and "2026-01-03" in shown and "hunter2" not in shown
+    assert (
+        cli("show", "shop", "extract", "2026-01-02", "--db", db, "--json")["values"][0]["reference"]["row_count"] == 2
+    )
     code = (
         f"import refpass, sys; refpass.Client({url!r}, auth=('reader', {servers.PASSWORD!r})).inputs('shop', 'clean');"
         "print('airflow' in sys.modules)"

@@ -34,6 +34,13 @@ def test_ls_lists_each_result_with_rows_size_and_age(done, cli):
     assert "frame" not in cli("ls", done.dag_id)
 
 
+def test_ls_ends_with_totals_for_each_dag(done, base, tmp_path, cli):
+    files = [path for path in tmp_path.rglob("*") if path.is_file()]
+    totals = {"dag_id": done.dag_id, "objects": len(files), "bytes": sum(path.stat().st_size for path in files)}
+    assert cli("ls", done.dag_id, "--json")["dags"] == [totals]
+    assert cli("ls", done.dag_id).split()[-4:-2] == [done.dag_id, str(len(files))]
+
+
 def test_ls_goes_on_past_a_store_that_this_machine_cannot_read(s3, base, cli, monkeypatch):
     monkeypatch.setenv("AIRFLOW_CONN_LAKE", s3.connection())
     with airflow.dag() as dag:

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import refpass
+from refpass.airflow import metadata_db
 from refpass.storage import names
 from refpass.storage.local import LocalStore
 from tests.rig import airflow, database, policies
@@ -204,3 +205,29 @@ def test_a_run_that_is_cleared_during_the_listing_loses_nothing(base, db, cli, m
 
     monkeypatch.setattr(LocalStore, "list", clearing)
     assert cli("prune", "--db", db, "--older-than", "1d", "--yes", "--json")["objects"] == 0 and path.exists()
+
+
+@pytest.mark.parametrize(
+    "value",
+    [b"\x80\x04N.", json.dumps("s3://b/xcom/d/r/t/0b9f6c1e-7a54-4c5e-9d0a-3f1f2a6b8c7d").encode()],
+    ids=["a pickle", "common.io"],
+)
+def test_no_orphan_is_deleted_while_an_xcom_cannot_be_read(value, base, db, cli):
+    path = touch(stem(base) + ".json")
+    columns = "dag_id, run_id, task_id, map_index, key, value BLOB"
+    insert = "INSERT INTO xcom VALUES ('known', 'r', 't', -1, 'k', :value)"
+    database.execute(db, "DROP TABLE xcom", f"CREATE TABLE xcom ({columns})", insert, value=value)
+    assert "Nothing was deleted" in cli("prune", "--db", db, *ORPHANS, "--yes", code=2)
+    assert path.exists()
+
+
+def test_times_from_mysql_are_in_utc_whatever_the_servers_zone(mariadb_server):
+    url = database.create(mariadb_server)
+    table = "CREATE TABLE dag_run (start_date TIMESTAMP)"
+    database.execute(url, "SET time_zone = '+00:00'", table, "INSERT INTO dag_run VALUES ('2026-01-31 10:00')")
+    database.execute(url, "CREATE TABLE xcom (value TEXT)", "SET GLOBAL time_zone = '+08:00'")
+    try:
+        with metadata_db.connect(url) as db:
+            assert [time.hour for (time,) in db.rows("SELECT start_date FROM dag_run")] == [10]
+    finally:
+        database.execute(url, "SET GLOBAL time_zone = SYSTEM")

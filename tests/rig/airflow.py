@@ -188,6 +188,13 @@ def set_state(run, task_id, state, *, run_state=None):
         db.execute("UPDATE dag_run SET state = coalesce(?, state) WHERE dag_id = ? AND run_id = ?", (run_state, *ids))
 
 
+def delete(run, *tables):
+    """What `airflow db clean`, or a deletion in the UI, removes of a run."""
+    with closing(sqlite3.connect(f"{run.home}/airflow.db")) as db, db:
+        for table in tables:
+            db.execute(f"DELETE FROM {table} WHERE dag_id = ? AND run_id = ?", (run.dag_id, run.run_id))
+
+
 def _index(ti):
     return ti.region_index if VERSION >= (3, 4) else ti.map_index
 

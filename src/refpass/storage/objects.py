@@ -123,7 +123,7 @@ class VerifiedFile:
         except MissingData as error:
             raise MissingData(
                 f"{error} refpass.cleanup() or prune may have deleted it: to read an earlier run, "
-                f"give its task keep=N. {self._remedy()}"
+                f"give its task keep=N. {self._remedy()} If it was moved, set [refpass] former_base_uris."
             ) from None
 
     def _remedy(self) -> str:

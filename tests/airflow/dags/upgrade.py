@@ -1,4 +1,4 @@
-"""Three DAGs write, and a fourth reads their XComs in a later process. All runs have one id."""
+"""Three DAGs write, and a fourth reads their XComs in a later process. The last one builds on its earlier runs."""
 
 from decimal import Decimal
 
@@ -39,3 +39,12 @@ with airflow.dag("reader") as reader:
 
     template = "{%% set it = ti.xcom_pull(dag_id='%s', task_ids='records') %%}{{ it | length }} {{ it.row_count }}"
     read({dag_id: template % dag_id for dag_id in ("decorated", "enabled", "plain")})
+
+with airflow.dag("merging") as merging:
+
+    @refpass.task(max_row_drop=0.5)
+    def merge(so_far: pd.DataFrame | None, ds=None):
+        return pd.concat([so_far, pd.DataFrame({"day": [int(ds[-2:])]})], ignore_index=True)
+
+    merge(refpass.previous("merge"))
+    refpass.cleanup()

@@ -245,7 +245,8 @@ def confs_of_unfinished_runs(ti: TaskInstance) -> Callable[[], list[Any]]:
 
     if is_airflow_2():
         return from_the_database
-    dags = [dag for dag in parse_dags(str(ti.bundle_instance.path))[0] if dag.dag_id != ti.dag_id]
+    bundle = getattr(ti, "bundle_instance", None)  # `airflow dags test` sets none
+    dags = [dag for dag in parse_dags(str(bundle.path if bundle else ti.task.dag.folder))[0] if dag.dag_id != ti.dag_id]
     return from_the_api
 
 

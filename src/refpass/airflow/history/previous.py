@@ -1,5 +1,6 @@
 """`refpass.previous`: an argument that stands for earlier runs' results. It is imported while a DAG is parsed."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -9,6 +10,16 @@ from refpass.airflow import compat
 from refpass.airflow.compat import assets
 from refpass.airflow.dag.spec import has_inputs, is_enabled
 from refpass.errors import ConfigError, brief, check_count, check_duration
+
+CONF_KEY = "refpass_previous"
+
+
+def way_out(task_id: str, run_id: str = "RUN_ID") -> str:
+    example = json.dumps({CONF_KEY: {task_id: run_id}})
+    return (
+        f"To go on from a run's result, trigger a run with the conf {example}. "
+        "With null in place of the run's id, it starts again."
+    )
 
 
 class Origin(NamedTuple):

@@ -12,8 +12,8 @@ from refpass.airflow.compat.runs import Runs
 from refpass.airflow.dag import graph
 from refpass.airflow.history import events, recording, turns
 from refpass.airflow.history.index import CHOICE, Notes
-from refpass.airflow.history.previous import Earlier, Origin, Previous
-from refpass.airflow.history.series import CONF_KEY, Reader, Result, Series
+from refpass.airflow.history.previous import CONF_KEY, Earlier, Origin, Previous
+from refpass.airflow.history.series import Reader, Result, Series
 from refpass.airflow.history.turns import Start
 from refpass.errors import ConfigError, EmptyData, brief
 from refpass.handoff.annotations import ArgumentSpec

@@ -19,12 +19,12 @@ from typing import Any, NamedTuple
 from refpass.airflow.compat import runs, xcoms
 from refpass.airflow.compat.runs import Run, Runs, States
 from refpass.airflow.history.index import CHOICE, TURN, Entry, Index, partition_name
+from refpass.airflow.history.previous import CONF_KEY, way_out
 from refpass.errors import MissingData, brief
 from refpass.handoff import drift
 from refpass.handoff.incoming import FanIn
 from refpass.storage import names
 
-CONF_KEY = "refpass_previous"
 # The index always has this many of a series' latest results: one run, and those that its drift checks look at.
 LEAST_RESULTS = drift.BASELINE_RUNS + 1
 
@@ -329,11 +329,7 @@ class Series:
         )
 
     def lost(self, fact: str, step: Step | None = None) -> MissingData:
-        example = json.dumps({CONF_KEY: {self.task_id: step.run_id if step else "RUN_ID"}})
-        return MissingData(
-            f"task {self.task_id!r} {fact} To go on from a run's result, trigger a run with the conf {example}. "
-            "With null in place of the run's id, it starts again."
-        )
+        return MissingData(f"task {self.task_id!r} {fact} {way_out(self.task_id, step.run_id if step else 'RUN_ID')}")
 
 
 def values_of(of_dag: Runs, step: Step, key: str, states: States) -> dict[int, Any]:

@@ -10,10 +10,10 @@ from refpass.airflow.compat import Context, Operator, tasks, xcoms
 from refpass.airflow.compat.assets import is_asset
 from refpass.airflow.dag import graph, signatures
 from refpass.airflow.dag.spec import Function, TaskSpec
-from refpass.airflow.history.previous import Earlier, Previous
+from refpass.airflow.history.previous import Earlier, Previous, way_out
 from refpass.airflow.runtime import origins, reading, rendering
 from refpass.airflow.stored import Stored
-from refpass.errors import ConfigError, about
+from refpass.errors import ConfigError, MissingData, about
 from refpass.handoff import annotations, incoming, inputs_record, outline
 from refpass.handoff.annotations import AS_STORED, ArgumentSpec
 from refpass.handoff.arguments import Receiver
@@ -34,6 +34,7 @@ class TaskInputs:
         self._context: Context = context
         self.copies = copies or Copies()
         self._record: dict[str, inputs_record.Node] = {}
+        self._way_out = ""  # for when an earlier run's data is gone
         self._resolver = connections.resolver() if context is None else reading.resolver(context)
 
     def arguments(
@@ -180,6 +181,7 @@ class TaskInputs:
         found = {id(value): events.of_argument(value, wanted, self._context)} if takes_events else {}
         for each in asked:
             found[id(each)] = results.of_previous(each, wanted if each is value else AS_STORED, self._context)
+            self._way_out = way_out(each.source) if isinstance(each.source, str) else self._way_out
         return {key: each._replace(value=self._as_in_xcom(each.value)) for key, each in found.items()}
 
     def _as_in_xcom(self, value: Any) -> Any:
@@ -221,7 +223,10 @@ class TaskInputs:
 
     def _receive(self, what: str, value: Any, wanted: ArgumentSpec) -> Any:
         store = None if self._context is None else self._store
-        return Receiver(self._subject(what), self._resolver, self.copies, store=store).receive(value, wanted)
+        try:
+            return Receiver(self._subject(what), self._resolver, self.copies, store=store).receive(value, wanted)
+        except MissingData as error:
+            raise MissingData(f"{error} {self._way_out}".rstrip()) from None
 
     def _store(self, small_value: Any) -> Ref:
         from refpass.airflow.runtime import sending
