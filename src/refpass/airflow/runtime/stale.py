@@ -46,7 +46,7 @@ def pull(original: Callable[..., Any], ti: TaskInstance, asked: Mapping[str, Any
     task_ids = [task_ids] if is_one_task else list(task_ids)
     asked = {**asked, "task_ids": task_ids[0] if is_one_task else task_ids}
     # What a task pushed before it skipped itself is meant to be read. Its result, or a part of that, is not.
-    results = [each for each in task_ids if key == RETURN_KEY or _has_multiple_outputs(context, each)]
+    results = [each for each in task_ids if _is_of_the_result(context, each, key)]
     found = {task_id: _dropped(context, task_id, key) for task_id in results}
     if not any(stale for stale, _ in found.values()):
         return original(ti, **asked)
@@ -62,17 +62,23 @@ def pull(original: Callable[..., Any], ti: TaskInstance, asked: Mapping[str, Any
     return next(iter(values), asked.get("default")) if is_one_value else values
 
 
-def _has_multiple_outputs(context: Context, task_id: str) -> bool:
-    return bool(getattr(context["dag"].task_dict.get(task_id), "multiple_outputs", False))
+def _is_of_the_result(context: Context, task_id: str, key: str) -> bool:
+    return key == RETURN_KEY or bool(getattr(context["dag"].task_dict.get(task_id), "multiple_outputs", False))
 
 
 def resolve_result(original: Callable[..., Any], argument: Any, context: Context, *args: Any, **kwargs: Any) -> Any:
-    """On 3.x, a mapped task's results come as a lazy sequence that is not made by `xcom_pull`."""
-    value = original(argument, context, *args, **kwargs)
-    own = _context_with_inputs(context["ti"]) if xcoms.is_lazy_results(type(value)) else None
-    if own is None or not _dropped(own, argument.operator.task_id, argument.key)[0]:
+    """A fan-in without its stale members. It is a FanIn, since a plain list would pass for one instance's result."""
+    value, ti = original(argument, context, *args, **kwargs), context["ti"]
+    is_lazy, task_id = xcoms.is_lazy_results(type(value)), argument.operator.task_id
+    own = _context_with_inputs(ti) if is_lazy or type(value) is list else None
+    if own is None or not graph.is_fan_in(argument.operator, own["dag"].get_task(ti.task_id)):
         return value
-    return context["ti"].xcom_pull(task_ids=argument.operator.task_id, key=argument.key)
+    if not _is_of_the_result(own, task_id, argument.key) or not _dropped(own, task_id, argument.key)[0]:
+        return value
+    from refpass.handoff.incoming import FanIn  # every Airflow process loads this module, and few need that one
+
+    # A list has come through `pull`. On 3.x, a mapped task's lazy sequence has not.
+    return FanIn(ti.xcom_pull(task_ids=task_id, key=argument.key) if is_lazy else value)
 
 
 def refuse_mapping_over(mapped: Operator, context: Context) -> None:
