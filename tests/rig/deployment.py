@@ -8,6 +8,7 @@ with deployment.local(folder, dags=[my_dags]) as deployed:
 import glob
 import json
 import shutil
+import threading
 import uuid
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -74,6 +75,7 @@ class Deployment:
             **(env or {}),
         }
         self.web = self._stack.enter_context(httpx.Client(base_url=self.url, timeout=120, trust_env=False))
+        self._one_call_at_a_time = threading.Lock()  # on SQLite, two calls that write can deadlock the web server
 
     def __enter__(self):
         return self
@@ -147,7 +149,14 @@ class Deployment:
 
     def rest(self, method, path, body=None, **query):
         """A call of the REST API. `path` is what follows /api/v1 or /api/v2."""
-        response = self.web.request(method, f"/api/v{1 if IS_2 else 2}{path}", json=body, params=query)
+
+        def answer():
+            with self._one_call_at_a_time:
+                response = self.web.request(method, f"/api/v{1 if IS_2 else 2}{path}", json=body, params=query)
+            # When SQLite is busy, Airflow undoes a new backfill so that it can be asked for again.
+            return None if response.status_code == 503 and "Database is locked" in response.text else response
+
+        response = servers.wait_for(answer, what=f"{method} {path}")
         assert response.is_success, f"{method} {path}: {response.status_code} {response.text}"
         return response.json() if response.content else None
 
