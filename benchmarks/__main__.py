@@ -14,6 +14,7 @@ GROUPS = [
     "typed",
     "files",
     "memory",
+    "lazy",
     "fetching",
     "scaling",
     "parsing",

@@ -72,7 +72,7 @@ def test_the_earlier_release_reads_exactly_or_says_to_upgrade(earlier, tmp_path)
     assert run("read", refs) == {
         name: "exact" if ref["refpass"] <= version else "upgrade" for name, ref in written.items()
     }
-    assert all(written[f"{each} {name}"]["refpass"] == each for each in SAMPLES for name in SAMPLES[each])
+    assert {ref["refpass"] for ref in written.values()} == set(SAMPLES)
 
 
 if __name__ == "__main__":

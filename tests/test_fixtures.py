@@ -1,13 +1,10 @@
 """What each format version stored opens in every later release. As a module, this stores the samples that are new."""
 
-import io
 import json
 import os
-import tempfile
 from pathlib import Path
 
 import pandas as pd
-import pyarrow as pa
 import pytest
 
 import refpass
@@ -15,7 +12,6 @@ from refpass.airflow.history.index import Index
 from refpass.airflow.stored import read_row
 from refpass.storage import names
 from refpass.storage.local import LocalStore
-from refpass.transfer import inline
 from refpass.values.tagged_json import codecs
 from tests.rig.same import assert_same
 from tests.rig.samples import FRAME, NEW_TAGGED, RECORDS, SAMPLES, TAGGED, WIDE
@@ -76,28 +72,13 @@ def test_names_are_known_again(refs):
     assert names.recognize("/orders/a~3Ab/load/key-m-1-t1-475b3412912aa5cc95e80780.json").owner.dag == "orders"
 
 
-def other_samples(scratch):
-    """Those of version 2 that are not compared with `assert_same`."""
-    from scipy import sparse
-
-    (script := scratch / "model/a b/run.sh").parent.mkdir(parents=True)
-    (scratch / "model/empty").mkdir()
-    script.write_text("true")
-    script.chmod(0o755)
-    (buffer := io.StringIO("a\u00e9")).seek(1)
-    values = {"folder": scratch / "model", "file": script, "buffer": buffer, "array": pa.array([1, None])}
-    return values | {"sparse": [sparse.csr_array([[0, 2]])]}
-
-
 if __name__ == "__main__":
-    os.chdir(FOLDER / "v2")
+    (FOLDER / f"v{max(SAMPLES)}").mkdir(exist_ok=True)
+    os.chdir(FOLDER / f"v{max(SAMPLES)}")
     index = Path("references.json")
-    known = json.loads(index.read_text())
-    wanted = {name: (value, name + suffix) for name, (value, suffix) in SAMPLES[2].items()}
-    wanted |= {name: (value, ".") for name, value in other_samples(Path(tempfile.mkdtemp())).items()}
-    for name, (value, uri) in wanted.items():
+    known = json.loads(index.read_text()) if index.exists() else {}
+    for name, (value, suffix) in SAMPLES[max(SAMPLES)].items():
         if name not in known:
-            ref = refpass.save(value, uri)
+            ref = refpass.save(value, name + suffix)
             known[name] = ref | {"path": os.path.relpath(ref["path"])}
-    known.setdefault("inline", inline.write({1: RECORDS[0]["day"]}))
     index.write_text("{\n" + ",\n".join(f'"{name}": {json.dumps(ref)}' for name, ref in known.items()) + "\n}\n")

@@ -89,7 +89,7 @@ def test_unknown_fields_are_ignored(tmp_path):
 @pytest.mark.parametrize(
     ("change", "error", "reason"),
     [
-        ({"refpass": 3}, refpass.ConfigError, "upgrade refpass"),
+        ({"refpass": 4}, refpass.ConfigError, "upgrade refpass"),
         ({"format": "orc"}, refpass.ConfigError, "upgrade refpass"),
         ({"format": "bytes"}, refpass.CorruptData, "not stored as bytes"),
         ({"row_count": 3}, refpass.CorruptData, "has 2 rows"),

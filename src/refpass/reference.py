@@ -10,7 +10,7 @@ from typing import Any, TypedDict, TypeGuard, cast
 from refpass.errors import ConfigError, CorruptData
 
 # The newest version that this release reads. A value is written in the oldest version that holds it exactly.
-VERSION = 2
+VERSION = 3
 # In XCom a reference stands inside this class of Airflow's serializer, which format version 3 brought.
 XCOM_CLASS, XCOM_VERSION = "refpass.Stored", 3
 # The mark of a reference that a task wrote. One without it is from before that class, and is bare in XCom.
@@ -220,7 +220,7 @@ def validate(value: object) -> Ref:
 
 def build(fields: Mapping[str, Any], schema: list[tuple[str, str]], budget: int = FULL_BYTES, version: int = 1) -> Ref:
     """Make a reference of at most `budget` bytes beside its path, with as much of the schema as fits."""
-    version = 2 if not _NEW_IN_VERSION_2.isdisjoint(fields) else version
+    version = max(version, 2) if not _NEW_IN_VERSION_2.isdisjoint(fields) else version
     ref = {"refpass": version, **{k: v for k, v in fields.items() if v is not None}, "schema": []}
     if also_columns := [name for name, _ in schema if name in ref]:  # a template must know, even if the schema is cut
         ref["also_columns"] = also_columns

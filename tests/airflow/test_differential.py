@@ -204,8 +204,8 @@ def fields_that_a_list_of_numbers_lacks(take):
 def an_absent_key_of_another_dag(take):
     other = airflow.DAG(f"other_{uuid.uuid4().hex}", schedule=None, start_date=airflow.DAY)
     task(task_id="unreadable", dag=other)(lambda: Order(1, "not in allowed_deserialization_classes"))()
-    airflow.run(other).assert_green()
     take(task(task_id="pull")(lambda ti: ti.xcom_pull(dag_id=other.dag_id, task_ids="unreadable", key="mark"))())
+    return other
 
 
 def any_key(take):
@@ -264,9 +264,11 @@ def test_enable_changes_nothing_in(wire, monkeypatch):
     def taken(is_enabled):
         seen = []
         with airflow.dag() as dag:
-            wire(task(task_id="take")(lambda value, other=None: seen.append(repr((value, other)))))
+            runs_first = wire(task(task_id="take")(lambda value, other=None: seen.append(repr((value, other)))))
             if is_enabled:
                 refpass.enable()
+        if isinstance(runs_first, airflow.DAG):
+            airflow.run(runs_first).assert_green()
         airflow.run(dag).assert_green()
         return sorted(seen)
 

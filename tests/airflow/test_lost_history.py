@@ -21,8 +21,9 @@ def loading(task_id="load", dag_id=None, drift=None, **options):
         def load(so_far: pd.DataFrame | None, dag_run=None):
             if dag_run.conf.get("skip"):
                 raise AirflowSkipException
-            if not dag_run.conf.get("no_rows"):
-                return pd.concat([so_far, pd.DataFrame({"day": [dag_run.conf["day"]]})], ignore_index=True)
+            if dag_run.conf.get("no_rows"):
+                return None
+            return pd.concat([so_far, pd.DataFrame({"day": [dag_run.conf["day"]]})], ignore_index=True)
 
         load(refpass.previous(task_id, **options))
     return dag

@@ -42,10 +42,9 @@ def test_a_typo_in_read_is_an_error_and_an_alias_for_type_checkers_counts(tmp_pa
 @pytest.mark.parametrize(
     ("value", "wanted"),
     [
-        *[(FRAME, wanted) for wanted in (dict, Orders, int)],
+        *[(FRAME, wanted) for wanted in (dict, int)],
         (b"a", list[dict]),
         ([1], dict),
-        ({"a": 1}, pd.DataFrame),
         ("text", bytes),
     ],
     ids=lambda each: str(each)[:12],
@@ -59,6 +58,21 @@ def test_a_type_that_cannot_be_met_fails_load_and_warns_a_task(value, wanted, tm
         refpass.load(ref, wanted)
     assert type(refpass.inputs(take)(ref)) is type(refpass.load(ref)) is type(value)
     assert "Correct the annotation" in logged(logging.WARNING)[0]
+
+
+@pytest.mark.parametrize(
+    ("value", "wanted"),
+    [(FRAME, Orders), ({"a": 1}, pd.DataFrame), ([1842], pd.DataFrame), ([1842], list[pd.DataFrame]), (7, pd.Series)],
+    ids=lambda each: str(each)[:12],
+)
+def test_a_table_that_cannot_be_met_fails_a_task(value, wanted, tmp_path):
+    def take(given):
+        return given
+
+    take.__annotations__["given"] = wanted
+    for given in (value, refpass.save(value, tmp_path)):
+        with pytest.raises(refpass.LossyValue, match=r"cannot become|is not a table"):
+            refpass.inputs(take)(given)
 
 
 @pytest.mark.parametrize(

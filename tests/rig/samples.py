@@ -63,7 +63,12 @@ VERSION_2 = {
     "many_categories": (pd.Series(pd.Categorical([7, None], range(20_001, 0, -1))), ".parquet"),
     "level_order": (pd.DataFrame({"n": [1, 2]}, MONTHS), ".parquet"),
 }
-SAMPLES = {1: VERSION_1, 2: VERSION_2}
+CELLS = {"amount": [Decimal("9.5"), Decimal("10.25"), None], "note": ["paid", None, float("nan")]}
+VERSION_3 = {
+    "aside": (pd.DataFrame({name: pd.Series(cells, [7, 3, 4], object) for name, cells in CELLS.items()}), ".parquet"),
+    "records": (RECORDS, ".parquet"),
+}
+SAMPLES = {1: VERSION_1, 2: VERSION_2, 3: VERSION_3}
 
 
 def table_with_late_gaps(rows=500_000):

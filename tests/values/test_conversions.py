@@ -50,13 +50,19 @@ def test_an_index_that_is_data_becomes_a_column(through):
     assert through(totals, list[dict]) == [{"k": "a", "v": 3}]
 
 
-@pytest.mark.parametrize("cells", [[BIG, 0.5], [1, "1"], [True, 2], [{"a": 1}, {"b": 2}]], ids=repr)
+@pytest.mark.parametrize("cells", [[BIG, 0.5], [1, "1"], [True, 2], [{"a": 1}, {"a": "x"}]], ids=repr)
 @pytest.mark.parametrize("wanted", [pa.Table, pl.DataFrame])
 def test_a_conversion_that_would_change_a_value_names_the_column(cells, wanted, through):
     records = [{"mixed": cell} for cell in cells]
     with pytest.raises(refpass.LossyValue, match="column 'mixed'"):
         through(records, wanted)
     assert_same(through(records, pd.DataFrame)["mixed"].tolist(), cells)
+
+
+@pytest.mark.parametrize("wanted", [pa.Table, pl.DataFrame])
+def test_a_key_that_a_nested_dict_lacks_is_null(wanted, through):
+    found = AS_RECORDS[wanted](through([{"user": {"a": 1}}, {"user": {"a": 2, "b": "x"}}], wanted))
+    assert found == [{"user": {"a": 1, "b": None}}, {"user": {"a": 2, "b": "x"}}]
 
 
 def test_elements_are_never_coerced(through):

@@ -12,7 +12,7 @@ from refpass.filters.arrow import Mask
 from refpass.filters.conditions import Condition
 from refpass.filters.selection import Selection
 from refpass.values import tables
-from refpass.values.columns.encoded import EncodedRows, Layout, label_of
+from refpass.values.columns.encoded import EncodedRows, Layout, is_internal, label_of
 from refpass.values.kinds.protocol import Kind
 
 # For a column's name: its lowest and highest value in each row group, or None without statistics.
@@ -27,11 +27,13 @@ class TableScan:
         self._fields = layout["fields"]
         self._names: dict[Hashable, list[str]] = {}
         for name, spec in self._fields.items():
+            if is_internal(name, layout):
+                continue
             label = label_of(name, layout)
             if label is None and kind.is_one_column and not spec.get("hidden"):  # a Series without a name
                 self._names.setdefault(name, []).append(name)
             self._names.setdefault(label, []).append(name)
-        selection.meet(label for label, names in self._names.items() if layout.get("shape_column") not in names)
+        selection.meet(self._names)
 
         columns = selection.read.columns
         if columns is None or kind.is_one_column:

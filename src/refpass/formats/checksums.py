@@ -120,8 +120,8 @@ class BlockReader(io.RawIOBase):
     def __init__(self, source: Source) -> None:
         offset, expected = source.entry["footer"].split(":")
         self._source, self._size, self._tail_start, self._position = source, source.entry["size"], int(offset), 0
-        self._blocks = b""
-        self.failure: RefpassError | None = None
+        self._start, self._blocks = 0, b""
+        self.failures: list[RefpassError] = []
         # One byte past the end shows a file that has grown.
         self.tail = source.unverified(min(self._tail_start, self._size), self._size + 1)
         if xxh3_64_hexdigest(self.tail) != expected or self._tail_start + len(self.tail) != self._size:
@@ -130,6 +130,12 @@ class BlockReader(io.RawIOBase):
     def trust(self, blocks: bytes) -> None:
         self._blocks = b64decode(blocks)
 
+    def window(self, start: int, stop: int) -> "BlockReader":
+        """These bytes, as a file of their own."""
+        window = BlockReader.__new__(BlockReader)
+        vars(window).update(vars(self), _start=start, _size=stop, _position=start)
+        return window
+
     def readable(self) -> bool:
         return True
 
@@ -137,11 +143,11 @@ class BlockReader(io.RawIOBase):
         return True
 
     def tell(self) -> int:
-        return self._position
+        return self._position - self._start
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
+        self._position = offset + (self._start, self._position, self._size)[whence]
+        return self.tell()
 
     def read(self, size: int = -1) -> bytes:
         start, edge = self._position, self._tail_start
@@ -149,7 +155,7 @@ class BlockReader(io.RawIOBase):
         try:
             body = self._verified(start, min(stop, edge)) if start < edge else b""
         except RefpassError as error:
-            self.failure = error  # Arrow may report it as an error of its own
+            self.failures.append(error)  # Arrow may report it as an error of its own
             raise
         return body + self.tail[max(start - edge, 0) : max(stop - edge, 0)]
 

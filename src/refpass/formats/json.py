@@ -61,6 +61,9 @@ class Json(Format):
         source.check_rows(tables.count_rows(data))
         return _restore(data, source, stored_type, selection)
 
+    def write_plain(self, sources: list[Source], stored_type: str, sink: Sink) -> None:
+        self.write_stream(_plain_lines(self, sources), sink, exact=False)
+
     def read_foreign(self, path: str) -> Iterator[Any]:
         with _foreign_text(path) as text:
             yield _parse_foreign(text.read(), path)
@@ -118,6 +121,9 @@ class JsonLines(Format):
                 items = _parse_lines(b"".join(lines), has_tags=source.entry.get("tagged", False))
                 yield _restore(items, source, stored_type, selection)
 
+    def write_plain(self, sources: list[Source], stored_type: str, sink: Sink) -> None:
+        self.write_stream(_plain_lines(self, sources), sink, exact=False)
+
     def read_foreign(self, path: str) -> Iterator[Any]:
         with _foreign_text(path) as text:
             first_line = 1
@@ -133,6 +139,13 @@ class JsonLines(Format):
 
 
 FORMATS = [Json(), JsonLines()]
+
+
+def _plain_lines(format: Format, sources: list[Source]) -> Iterator[Lines]:
+    """Decimals are numbers here, since SQL would sort them wrongly as text."""
+    for source in sources:
+        for items in format.read_batches(source, kinds.RECORDS, Selection()):
+            yield Lines(_dump_lines(plain.to_json(items, decimals_as_numbers=True)), WriteStats(len(items), []))
 
 
 @collector.paused()

@@ -112,6 +112,15 @@ class Format(Protocol):
         """The selected columns and rows of one file, a piece at a time. There is at least one piece."""
         yield self.assemble([self.fetch(source, stored_type, selection)], stored_type)
 
+    def is_plain(self, source: Source) -> bool:
+        """Whether any other tool reads the right values from this file as it is."""
+        return not source.entry.get("tagged")
+
+    def write_plain(self, sources: list[Source], stored_type: str, sink: Sink) -> None:
+        """The rows of these files as one that is plain."""
+        pieces = [self.read(source, stored_type) for source in sources]
+        self.write(tables.join(pieces, kinds.named(stored_type)), sink, exact=False)
+
     def read_foreign(self, path: str) -> Iterator[Any]:
         """A local file that another tool wrote, a piece at a time. There is at least one piece."""
         raise NotATable(f"a {self.name} file from another tool cannot be read as data. Take it as a Path.")

@@ -3,13 +3,15 @@
 import collections.abc as abc
 import enum
 import typing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from importlib import import_module
 from typing import Any
 
 from refpass.errors import ConfigError
 from refpass.filters.read import EVERYTHING, Read
 from refpass.reference import Ref
 from refpass.values import annotations, buffers, kinds, models, tables, walk
+from refpass.values.type_names import type_name
 
 
 class Shape(enum.Enum):
@@ -23,6 +25,15 @@ class Shape(enum.Enum):
     BYTES = enum.auto()
     PATH = enum.auto()
     OTHER = enum.auto()
+
+
+class Scan(enum.Enum):
+    """The lazy kinds of table that an annotation can ask for, by the names of their classes."""
+
+    POLARS = "polars.LazyFrame"
+    DUCKDB = "duckdb.DuckDBPyRelation"
+    DATASET = "pyarrow.Dataset"
+    READER = "pyarrow.RecordBatchReader"
 
 
 _SHAPES: dict[object, Shape] = {
@@ -40,6 +51,7 @@ class ArgumentSpec:
     hint: Any = Any  # the annotation without Annotated and Optional
     shape: Shape = Shape.OTHER
     read: Read = EVERYTHING
+    validates: bool = field(default=True, kw_only=True)  # False ignores pandera's models
     is_optional: bool = True
     says_optional: bool = True  # unlike `is_optional`, this is False for a plain class such as `int`
     alternatives: tuple["ArgumentSpec", ...] = ()  # the other members of a union
@@ -51,7 +63,27 @@ class ArgumentSpec:
 
     @property
     def table_type(self) -> str | None:
-        return kinds.table_name(self.origin)
+        """The kind of table that the argument is, or is made from."""
+        return kinds.table_name(self.origin) or (self.scan and "pyarrow.Table")
+
+    @property
+    def scan(self) -> Scan | None:
+        return _scan_of(self.origin)
+
+    @property
+    def table_model(self) -> Any:
+        """The `Orders` of pandera's `DataFrame[Orders]`."""
+        return _table_model(self.hint) if self.validates else None
+
+    @property
+    def mentions_table_model(self) -> bool:
+        return any(_mentions(option.hint, _table_model) for option in (self, *self.alternatives))
+
+    @property
+    def needs_tables(self) -> bool:
+        """Whether only a table meets it, or only a list or a stream of tables."""
+        options = (self, *self.alternatives)
+        return all(each.is_table or (each.takes_rows and each.member().needs_tables) for each in options)
 
     @property
     def is_data(self) -> bool:
@@ -93,13 +125,13 @@ class ArgumentSpec:
     @property
     def mentions_reference(self) -> bool:
         """Whether `refpass.Ref` is anywhere in the annotation, as in `list[Ref]`."""
-        return any(_mentions_reference(option.hint) for option in (self, *self.alternatives))
+        return any(_mentions(option.hint, lambda hint: hint is Ref) for option in (self, *self.alternatives))
 
     @property
     def mentions_refpass(self) -> bool:
         """Whether the annotation was written for refpass, since it has `Ref` or `Read` somewhere in it."""
-        hints = [option.hint for option in (self, *self.alternatives)]
-        return self.read is not EVERYTHING or self.mentions_reference or any(map(_mentions_read, hints))
+        has_read = any(_mentions(option.hint, Read.__instancecheck__) for option in (self, *self.alternatives))
+        return self.read is not EVERYTHING or self.mentions_reference or has_read
 
     def is_met_by(self, value: object) -> bool:
         """Whether the value is an instance of the outermost class. Its elements are not looked at."""
@@ -121,7 +153,7 @@ class ArgumentSpec:
             hint = arguments[key] if type(key) is int and key < len(arguments) else Any
         else:
             hint = arguments[-1 if self.is_record else 0] if arguments else Any
-        return parse(hint, self.read)
+        return parse(hint, self.read) if self.validates else parse(hint, self.read).without_validation()
 
     def for_type(self, stored_type: str) -> "ArgumentSpec":
         """Of a union, the member that a value of this type already is, or else the first that takes data."""
@@ -138,6 +170,11 @@ class ArgumentSpec:
 
     def with_read(self, read: Read) -> "ArgumentSpec":
         return replace(self, read=read, alternatives=tuple(option.with_read(read) for option in self.alternatives))
+
+    def without_validation(self) -> "ArgumentSpec":
+        return replace(
+            self, validates=False, alternatives=tuple(map(ArgumentSpec.without_validation, self.alternatives))
+        )
 
     def as_optional(self) -> "ArgumentSpec":
         return replace(self, is_optional=True, says_optional=True)
@@ -175,7 +212,7 @@ def _shape_of(origin: object) -> Shape:
         return _SHAPES[origin]
     if buffers.is_path_class(origin):
         return Shape.PATH
-    if kinds.table_name(origin):
+    if kinds.table_name(origin) or _scan_of(origin):
         return Shape.TABLE
     return Shape.RECORD if typing.is_typeddict(origin) or models.is_model(origin) else Shape.OTHER
 
@@ -189,12 +226,38 @@ def _class_to_test(spec: ArgumentSpec) -> Any:
         return tuple(typing.get_origin(member) or member for member in members)
     if typing.is_typeddict(spec.origin):
         return dict
+    if _is_panderas(spec.origin):
+        return next((base for base in spec.origin.__mro__ if type_name(base) == spec.table_type), object)
     return (int, float) if spec.origin is float else spec.origin
 
 
-def _mentions_read(hint: object) -> bool:
-    return isinstance(hint, Read) or any(map(_mentions_read, typing.get_args(hint)))
+def _mentions(hint: object, test: abc.Callable[[Any], Any]) -> bool:
+    return bool(test(hint)) or any(_mentions(each, test) for each in typing.get_args(hint))
 
 
-def _mentions_reference(hint: object) -> bool:
-    return hint is Ref or any(map(_mentions_reference, typing.get_args(hint)))
+def _scan_of(origin: object) -> Scan | None:
+    if not isinstance(origin, type):
+        return None
+    name = kinds.table_name(origin) or type_name(origin).removeprefix("_")  # DuckDB's is in `_duckdb`
+    return next((scan for scan in Scan if scan.value == name), None)
+
+
+def _is_panderas(cls: object) -> bool:
+    return isinstance(cls, type) and cls.__module__.startswith("pandera.")
+
+
+def _table_model(hint: object) -> Any:
+    origin = typing.get_origin(hint)
+    if not _is_panderas(origin) or not str(kinds.table_name(origin)).endswith("Frame"):
+        return None
+    (model,) = typing.get_args(hint)
+    if model is annotations.Unknown:
+        raise ConfigError(
+            "the model in pandera's annotation cannot be found. Define or import it at the top of the file."
+        )
+    return model if hasattr(model, "validate") else None
+
+
+def lazy_frame(read: Read) -> ArgumentSpec:
+    kinds.named(Scan.POLARS.value)  # its error says how to install Polars
+    return parse(import_module("polars").LazyFrame, read)

@@ -11,8 +11,8 @@ from refpass import formats
 from refpass.errors import ConfigError, EmptyData, LossyValue, NotATable, about
 from refpass.filters.read import EVERYTHING, Read
 from refpass.filters.selection import Selection, select_in_memory
-from refpass.handoff import contracts, convert, from_files, incoming, outline
-from refpass.handoff.annotations import AS_STORED, ArgumentSpec, Shape
+from refpass.handoff import annotations, contracts, convert, from_files, incoming, outline, validating
+from refpass.handoff.annotations import AS_STORED, ArgumentSpec, Scan, Shape
 from refpass.handoff.incoming import FanIn
 from refpass.handoff.resolver import Resolver
 from refpass.handoff.results import summary
@@ -24,7 +24,7 @@ from refpass.transfer.batches import is_byte_chunks, put_back
 from refpass.transfer.copies import Copies
 from refpass.transfer.files import FILE
 from refpass.transfer.reading import StoredValue
-from refpass.values import buffers, models, registry, tables, walk
+from refpass.values import buffers, kinds, models, registry, tables, walk
 
 _WORKERS = 16
 _Result = TypeVar("_Result")
@@ -56,6 +56,7 @@ class Receiver:
         self._subject, self._resolver, self._strict, self._store = subject, resolver, strict, store
         self._copies = copies or Copies()
         self._refs_read: list[Ref] = []
+        self._scanned_rows: dict[int, int] = {}  # by the id of a lazy table
 
     def receive(self, value: Any, spec: ArgumentSpec, *, logged: bool = True) -> Any:
         started = time.monotonic()
@@ -63,18 +64,23 @@ class Receiver:
             _refuse_none(value, spec)
             data = self._resolve(value, spec)
             is_streamed = isinstance(data, Iterator) and data is not value and not buffers.is_file_class(type(data))
+            is_streamed = is_streamed and not (spec.scan and spec.is_met_by(data))
             if is_streamed:
                 data = self._start(data, spec)
             elif not spec.is_reference and data is not None:
                 is_result = bool(self._refs_read) or isinstance(value, FanIn)
-                is_copy = is_ref(value) and buffers.is_path(data)
-                self._enforce_rows(
-                    value["row_count"] if is_copy else tables.count_entries(data), spec, may_warn=is_result
-                )
+                self._enforce_rows(self._count_rows(value, data), spec, may_warn=is_result)
         if self._refs_read and logged:
             verb = "Streaming" if is_streamed else "Read"
             log.info("%s %s: %s", verb, self._subject, summary(self._refs_read, started))
         return data
+
+    def _count_rows(self, value: Any, data: Any) -> int:
+        if id(data) in self._scanned_rows:
+            return self._scanned_rows[id(data)]
+        if buffers.is_path(data) and (refs := [each for each in incoming.as_several(value) if is_ref(each)]):
+            return sum(ref["row_count"] for ref in refs)
+        return tables.count_entries(data)
 
     def _resolve(self, value: Any, spec: ArgumentSpec) -> Any:
         if value is None:
@@ -117,7 +123,7 @@ class Receiver:
         try:
             data = by_shape.get(spec.shape, self._as_stored)(value, spec)
         except NotATable:
-            if self._strict:
+            if self._strict or spec.needs_tables:
                 raise
             data = self._as_stored(value, AS_STORED.with_read(spec.read))
         if (spec.is_data or is_ref(value)) and not spec.is_met_by(data):
@@ -126,7 +132,7 @@ class Receiver:
 
     def _unmet(self, data: Any, spec: ArgumentSpec) -> None:
         fact = f"a {tables.type_of(data)} cannot become a {getattr(spec.origin, '__name__', spec.origin)}"
-        if self._strict:
+        if self._strict or spec.is_table or spec.needs_tables:
             raise LossyValue(f"{fact}. Ask for another type, or for none to get the stored one.")
         remedy = "Correct the annotation" + (", or use refpass.Ref for the reference" if spec.origin is dict else "")
         log.warning("%s: %s, so it stays as it is. %s.", self._subject, fact, remedy)
@@ -143,6 +149,8 @@ class Receiver:
                 if "buffer" in value
                 else from_files.copy(stored, self._copies)
             )
+        elif is_ref(value) and value.get("type") == Scan.POLARS.value:
+            data = self._scanned([value], annotations.lazy_frame(spec.read))
         elif is_ref(value):
             data = self._open(value).whole(spec.read)
         elif incoming.has_refs(value):
@@ -154,9 +162,13 @@ class Receiver:
     def _as_path(self, value: Any, spec: ArgumentSpec) -> Any:
         if type(value) is list and not incoming.has_refs(value):  # so that its size makes no difference
             value = inline.write(value)
-        if not is_ref(value) or not from_files.has_file_form(value):
+        results = incoming.as_several(value)
+        is_rows = bool(results) and all(incoming.is_one_value(each) and incoming.has_rows(each) for each in results)
+        if not is_rows and not (is_ref(value) and from_files.has_file_form(value)):
             return self._as_stored(value, spec)
         _refuse_selection(spec)
+        if is_rows:
+            return from_files.plain_copy(list(map(self._open, results)), self._copies)
         return from_files.copy(self._open(value), self._copies)
 
     def _as_bytes(self, value: Any, spec: ArgumentSpec) -> Any:
@@ -176,17 +188,55 @@ class Receiver:
         return self._as_stored(value, spec)
 
     def _as_table(self, value: Any, spec: ArgumentSpec) -> Any:
+        if not spec.scan or spec.scan is Scan.POLARS or not spec.is_met_by(value):
+            return self._converted_to_table(value, spec)
+        _refuse_selection(spec)  # it is a relation or the like already, as in a unit test
+        return value
+
+    def _converted_to_table(self, value: Any, spec: ArgumentSpec) -> Any:
+        for result in value if incoming.is_several(value) else ():
+            _refuse_none(result, spec)
+        results = [result for result in incoming.as_several(value) if result is not None]
+        if spec.scan and (spec.scan is not Scan.POLARS or incoming.has_refs(results)) and results:
+            return self._scanned(list(map(incoming.as_rows, results)) if incoming.is_several(value) else results, spec)
         if not incoming.is_several(value):
             rows = self._rows(value, spec.read)
             return convert.to_table(rows.pieces, spec, rows.labels)
-        for result in value:
-            _refuse_none(result, spec)
-        results = [result for result in incoming.flattened(value) if result is not None]
         found = self._each(results, lambda _, result: self._rows(incoming.as_rows(result), spec.read))
         # A dict is one row.
         pieces = [[piece] if isinstance(piece, dict) else piece for rows in found for piece in rows.pieces]
         labels = dict.fromkeys(chain(spec.read.columns or (), *(rows.labels for rows in found)))
         return convert.to_table(pieces, spec, list(labels))
+
+    def _scanned(self, results: list[Any], spec: ArgumentSpec) -> Any:
+        """The rows of all results as a lazy table. They go to the local disk a batch at a time."""
+        from refpass.handoff import scans
+        from refpass.values.spool import Spool
+
+        assert spec.scan is not None
+        folder = self._copies.folder_for_a_scan()
+        spool, kind = Spool(folder), kinds.named(str(spec.table_type))
+        for result in results:
+            for batch, labels in self._batches(result, spec.read):
+                spool.add(kind.to_arrow(convert.joined([batch], kind.name, labels)))
+        if spool.schema.names:
+            table = validating.validated(scans.of_spool(spool, spec.scan, folder), spec)
+        else:
+            table = convert.to_table([[{}] * spool.rows], spec)
+        self._scanned_rows[id(table)] = spool.rows
+        return table
+
+    def _batches(self, result: Any, read: Read) -> Iterator[tuple[Any, list[Hashable]]]:
+        """One result's selected rows in constant memory, each batch with the labels of its columns."""
+        if not incoming.is_one_value(result) or not result["row_count"]:
+            pieces, labels = self._rows(result, read)
+            yield from ((piece, labels) for piece in pieces)
+            return
+        stored = self._open(result)
+        selection = stored.select(read)
+        is_file = from_files.is_file_or_folder(result)
+        for batch in from_files.pieces(stored, selection) if is_file else stored.batches(selection):
+            yield batch, selection.labels
 
     def _as_list(self, value: Any, spec: ArgumentSpec) -> Any:
         item = spec.member()

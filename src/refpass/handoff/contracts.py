@@ -24,6 +24,7 @@ class Contract:
     min_rows: int | None = None
     on_empty: str = "warn"
     check: Callable[[Any], Any] | None = None
+    promise: Callable[[Any], None] | None = None  # the check that the return annotation makes
 
     def __post_init__(self) -> None:
         check_count("min_rows", self.min_rows, least=0)
@@ -35,6 +36,10 @@ class Contract:
     @property
     def allows_empty(self) -> bool:
         return self.on_empty == "allow" or self.min_rows == 0
+
+    @property
+    def has_checks(self) -> bool:
+        return self.check is not None or self.promise is not None
 
     def enforce_rows(self, rows: int, subject: str, *, quiet: bool = False) -> None:
         if not rows and self.on_empty == "skip":
@@ -49,6 +54,8 @@ class Contract:
             log.warning("%s returned no rows. Set on_empty to 'fail', 'skip' or 'allow' to decide.", subject)
 
     def enforce_check(self, value: Any) -> None:
+        if self.promise is not None:
+            self.promise(value)
         if self.check is None:
             return
         name = getattr(self.check, "__name__", type(self.check).__name__)
@@ -74,7 +81,7 @@ class Contract:
         """The same batches. An error after the last one still comes before anything is published."""
         rows = 0
         for batch in batches:
-            if self.check and batch.rows:
+            if self.has_checks and batch.rows:
                 self.enforce_check(batch.value())
             rows += batch.rows
             yield batch

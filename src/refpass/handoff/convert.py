@@ -4,13 +4,23 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from refpass.errors import LossyValue
-from refpass.handoff.annotations import ArgumentSpec, Shape
+from refpass.handoff import validating
+from refpass.handoff.annotations import ArgumentSpec, Scan, Shape
 from refpass.values import kinds, models, tables
 
 
 def to_table(pieces: list[Any], spec: ArgumentSpec, labels: Sequence[Hashable] = ()) -> Any:
     """The rows of all pieces as the table that `spec` names. Records get a column for each of `labels`."""
-    kind = kinds.named(str(spec.table_type))
+    table = joined(pieces, str(spec.table_type), labels)
+    if spec.scan and spec.scan is not Scan.POLARS:
+        from refpass.handoff import scans
+
+        return scans.of_table(table, spec.scan)
+    return validating.validated(table, spec)
+
+
+def joined(pieces: list[Any], table_type: str, labels: Sequence[Hashable]) -> Any:
+    kind = kinds.named(table_type)
     if not kind.is_one_column:
         pieces = list(map(_tuples_as_records, pieces))
     return tables.join(pieces, kind, [] if kind.is_one_column and len(labels) > 1 else labels)

@@ -5,8 +5,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from refpass import formats
-from refpass.errors import NotATable
+from refpass.errors import LossyValue, NotATable
 from refpass.filters.selection import Selection, select_in_memory
+from refpass.formats.checksums import Sink
 from refpass.reference import Ref
 from refpass.transfer import batches, copies
 from refpass.transfer.copies import Copies
@@ -25,11 +26,28 @@ def has_file_form(ref: Ref) -> bool:
 
 
 def copy(stored: StoredValue, locations: Copies) -> Path:
-    name = copies.name_of(stored.ref)
-    if _is_byte_stream(stored):
-        target = locations.location(name.partition(".")[0] + formats.extension(formats.BYTES))
-        return copies.from_chunks(batches.to_bytes(stored.batches(stored.select())), target)
-    return copies.download(stored, locations.location(name))
+    return copies.download(stored, locations.location(copies.name_of(stored.ref)))
+
+
+def plain_copy(results: list[StoredValue], locations: Copies) -> Path:
+    """The rows of tables or lists as one file that any tool can read, in the format in which they were stored."""
+    first, files = results[0], [file for stored in results for file in stored.files]
+    if len(found := {stored.ref["format"] for stored in results}) > 1:
+        raise LossyValue(f"one file cannot hold results in {sorted(found)}. Give their tasks one format.")
+    stem = copies.name_of(first.ref).partition(".")[0]
+    if _is_byte_stream(first):
+        chunks = batches.to_bytes(each for stored in results for each in stored.batches(stored.select()))
+        return copies.made_by(
+            locations.location(stem + formats.extension(formats.BYTES)), lambda f: f.writelines(chunks)
+        )
+    is_one_file = len(results) == 1 and "parts" not in first.ref
+    if is_one_file and first.format.is_plain(files[0]):
+        return copy(first, locations)
+    name = copies.name_of(first.ref) if is_one_file else stem + formats.extension(first.format.name)
+    return copies.made_by(
+        locations.location(name),
+        lambda file: first.format.write_plain(list(files), first.ref["type"], Sink(file.write)),
+    )
 
 
 def _is_byte_stream(stored: StoredValue) -> bool:

@@ -59,6 +59,10 @@ def flattened(results: Any) -> list[Any]:
     return list(chain(*(r if type(r) is list and r and all(map(is_ref, r)) else [r] for r in results)))
 
 
+def as_several(value: Any) -> list[Any]:
+    return flattened(value) if is_several(value) else [value]
+
+
 def with_lines_read(value: Any, wanted: ArgumentSpec) -> Any:
     """A reference may come as a line of text, from a Bash task or a pod that ran `refpass put`.
 

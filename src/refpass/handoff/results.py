@@ -1,13 +1,16 @@
 """A result on its way out. It goes down once: it is classified, checked, and written, and its references are made."""
 
+import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from refpass import formats
-from refpass.errors import ConfigError, EmptyData, LossyValue
+from refpass.errors import ConfigError, EmptyData, LossyValue, spooling
 from refpass.formats.protocol import Batch
 from refpass.handoff import outline, separating
 from refpass.handoff.contracts import Contract, rows_text
@@ -27,7 +30,41 @@ _LIST_PIECE_BYTES = 16 * 2**10
 
 def send(returned: Any, write: Write, open_destination: Callable[[], Destination]) -> Any:
     """Store what must be stored, and return what goes through XCom. No store is opened for a small value."""
-    value = tables.collect(separating.prepare(returned, exact=write.output.exact))
+    value = separating.prepare(returned, exact=write.output.exact)
+    if not tables.is_lazy(value):
+        return _send(value, returned, write, open_destination)
+
+    contract = write.output.contract
+    with tempfile.TemporaryDirectory(prefix="refpass-") as folder:
+        if contract.has_checks:  # they see all rows at once, and the very rows that are stored
+            with spooling():
+                value = tables.kind_of(value).saved(value, Path(folder, "result"))
+            contract.enforce_rows(tables.count_rows(value), write.subject, quiet=True)
+            contract.enforce_check(value)
+            write = replace(write, output=replace(write.output, contract=replace(contract, check=None, promise=None)))
+        value = _computed(value, exact=write.output.exact)
+        return _send(value, value, write, open_destination)
+
+
+class _Pieces(Iterator[Any]):
+    """The rows of a lazy table as they are computed. Unlike the pieces of a stream, they are one table."""
+
+    def __init__(self, pieces: Iterator[Any]) -> None:
+        self._pieces = pieces
+
+    def __next__(self) -> Any:
+        return next(self._pieces)
+
+
+def _computed(lazy: Any, *, exact: bool) -> Any:
+    """A small result is a table like any other."""
+    tables.stored_type(lazy, exact=exact)
+    pieces = tables.kind_of(lazy).compute(lazy)
+    first = list(islice(pieces, 2))
+    return _Pieces(batches.put_back(first, pieces)) if first[1:] else first[0]
+
+
+def _send(value: Any, returned: Any, write: Write, open_destination: Callable[[], Destination]) -> Any:
     if value is None:
         _check_nothing(write)
         return None
@@ -115,7 +152,10 @@ def _checked_stream(items: Iterator[Any], write: Write, *, exact: bool) -> Itera
 def _store_stream(items: Iterator[Any], write: Write, destination: Destination) -> Any:
     stream, chunk_rows = _checked_stream(items, write, exact=write.output.exact), write.output.chunk_rows
     if not chunk_rows:
-        return _write_stream(stream, destination, _options(write, stream=True), destination.next_name())
+        options = (
+            replace(_options(write), is_one_table=True) if isinstance(items, _Pieces) else _options(write, stream=True)
+        )
+        return _write_stream(stream, destination, options, destination.next_name())
     chunks = map(outline.of_chunk, batches.rechunk(stream, chunk_rows))
     refs = [store(chunk, destination, _options(write)) for chunk in chunks]
     outline.enforce_map_limit(sum(ref["row_count"] for ref in refs), chunk_rows, write)
@@ -177,6 +217,8 @@ def _write_plain(value: Any, destination: Destination, options: WriteOptions, na
         return files.write_path(value, destination, options, name)
     if buffers.is_file_class(type(value)):
         return files.write_file_object(value, destination, options, name)
+    if tables.is_lazy(value):
+        value, options = _computed(value, exact=options.exact), replace(options, is_one_table=True)
     if isinstance(value, Iterator):
         return _write_stream(batches.from_items(value, exact=options.exact), destination, options, name)
     return writing.write(value, destination, options, name)
@@ -197,7 +239,7 @@ def _write_stream(stream: Iterator[Batch], destination: Destination, options: Wr
 
 def store_as_one(value: Any, destination: Destination, options: WriteOptions) -> Ref:
     """Any value under one reference."""
-    value, name = tables.collect(separating.prepare_root(value, exact=options.exact)), destination.next_name()
+    value, name = separating.prepare_root(value, exact=options.exact), destination.next_name()
     if options.exact and walk.is_container(type(value)):
         try:  # an exact write refuses a container of tables or files, so records are spared the search for them
             return writing.write(value, destination, options, name)

@@ -7,13 +7,13 @@ from typing import Any
 from refpass.handoff import xcom
 from refpass.handoff.outline import Part
 from refpass.values import buffers, kinds, models, registry, tables, walk
+from refpass.values.kinds.protocol import PIECE_BYTES
 from refpass.values.plain import as_plain
 from refpass.values.tagged_json import codecs
 from refpass.values.type_names import type_name
 
 # A registered value that dumps to less than this stays inside the JSON of the value around it.
 _INLINE_DUMP_BYTES = 64 * 2**10
-_STREAM_PIECE_BYTES = 16 * 2**20
 _ARROW_SOURCES = {"pyarrow.RecordBatchReader", "pyarrow.Dataset", "pyarrow.Scanner"} | {
     f"{module}.DuckDBPyRelation" for module in ("duckdb", "_duckdb")
 }
@@ -131,7 +131,7 @@ def _arrow_tables(source: Any) -> Iterator[Any]:
     gathered, size, has_yielded = [], 0, False
     for batch in reader:
         gathered.append(batch)
-        if (size := size + batch.nbytes) >= _STREAM_PIECE_BYTES:
+        if (size := size + batch.nbytes) >= PIECE_BYTES:
             yield pa.Table.from_batches(gathered, reader.schema)
             gathered, size, has_yielded = [], 0, True
     if gathered or not has_yielded:

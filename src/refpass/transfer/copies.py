@@ -4,10 +4,10 @@ import os
 import shutil
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import unquote_to_bytes
 
 from refpass import formats, reference
@@ -15,7 +15,6 @@ from refpass.errors import ConfigError, CorruptData, StorageError, brief
 from refpass.reference import Ref
 from refpass.storage import threads
 from refpass.storage.objects import VerifiedFile
-from refpass.transfer.files import FOLDER
 from refpass.transfer.reading import StoredValue
 
 _PARTS_AT_ONCE = 4
@@ -30,6 +29,7 @@ class Copies:
         self._temporary: tempfile.TemporaryDirectory[str] | None = None
         self._taken: dict[str, int] = {}
         self._lock = threading.Lock()
+        self.is_scanned = False
 
     def location(self, name: str) -> Path:
         """A later copy of the same name goes into a numbered folder."""
@@ -42,6 +42,14 @@ class Copies:
         if os.path.lexists(target):
             raise ConfigError(f"{target} exists already, and is not overwritten. Remove it, or choose another folder.")
         return target
+
+    def folder_for_a_scan(self) -> Path:
+        """A lazy table reads its files for as long as it, or anything made from it, is in use."""
+        self.is_scanned = True
+        folder = self.location("table")
+        with _explained(folder):
+            folder.mkdir(parents=True)
+        return folder
 
     def remove(self) -> None:
         if self._temporary:
@@ -66,21 +74,14 @@ def download(stored: StoredValue, target: Path) -> Path:
     with _staged(target) as staged:
         if "parts" not in stored.ref:
             _write(staged, stored.files[0].verified_at_the_end(), is_executable=stored.ref.get("executable", False))
-        elif stored.ref["type"] == FOLDER:
-            _unpack(stored.files, staged)
         else:
-            staged.mkdir()
-            threads.each(
-                lambda part: _write(staged / part.entry["name"], part.verified_at_the_end()),
-                stored.files,
-                _PARTS_AT_ONCE,
-            )
+            _unpack(stored.files, staged)
     return target
 
 
-def from_chunks(chunks: Iterable[bytes], target: Path) -> Path:
-    with _staged(target) as staged:
-        _write(staged, chunks)
+def made_by(target: Path, write: Callable[[BinaryIO], object]) -> Path:
+    with _staged(target) as staged, open(staged, "xb") as file:
+        write(file)
     return target
 
 

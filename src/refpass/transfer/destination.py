@@ -18,6 +18,7 @@ class WriteOptions:
     format: str | None = None
     exact: bool = True
     one_file: bool = False
+    is_one_table: bool = False  # a stream's batches are parts of one table, with one schema
     slim: bool = False  # the reference is one of many, so it gets less room
     fields: Mapping[str, object] = field(default_factory=dict)  # added to the reference
 

@@ -31,7 +31,7 @@ def write(value: object, destination: Destination, options: WriteOptions, name: 
     if len(parts) == 1:
         stats, fields = _write_file(parts[0], destination, destination.file_uri(name, format.name))
     else:
-        stats, fields = _write_parts(parts, destination, name, format, is_stream=False)
+        stats, fields = _write_parts(parts, destination, name, format)
     return destination.reference(options, stats, **fields, format=format.name, type=stored_type)
 
 
@@ -50,7 +50,7 @@ def write_stream(
         stats, fields = _write_file(whole, destination, destination.file_uri(name, format.name))
     else:
         parts = (_encode_now(batch, format, options.exact) for batch in batches)
-        stats, fields = _write_parts(parts, destination, name, format, is_stream=True)
+        stats, fields = _write_parts(parts, destination, name, format, are_pieces=not options.is_one_table)
     return destination.reference(options, stats, **fields, **lost.fields(), format=format.name, type=stored_type)
 
 
@@ -83,7 +83,7 @@ def _write_file(part: Part, destination: Destination, uri: str) -> tuple[WriteSt
 
 
 def _write_parts(
-    parts: Iterable[Part], destination: Destination, folder: str, format: Format, *, is_stream: bool
+    parts: Iterable[Part], destination: Destination, folder: str, format: Format, *, are_pieces: bool = False
 ) -> tuple[WriteStats, dict[str, object]]:
     cpus = Semaphore(usable_cpus())
 
@@ -101,9 +101,11 @@ def _write_parts(
         return stats, {"name": name, **fields}
 
     # A stream's parts wait in memory, while those of a table do not exist until their turn.
-    workers, ahead = (2, 0) if is_stream else (destination.store.workers, 4 * destination.store.workers)
+    workers, ahead = (
+        (2, 0) if isinstance(parts, Iterator) else (destination.store.workers, 4 * destination.store.workers)
+    )
     total, entries = WriteStats(0, []), []
     for stats, entry in threads.ordered(write_part, enumerate(parts), workers, ahead):
         total = total.plus(stats)
         entries.append(entry)
-    return total, manifest.write(destination, folder, entries, is_stream=is_stream)
+    return total, manifest.write(destination, folder, entries, is_stream=are_pieces)

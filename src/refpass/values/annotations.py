@@ -15,6 +15,8 @@ from typing import Any
 from refpass.errors import ConfigError, brief
 
 _USUAL = {"pd": "pandas", "pl": "polars", "pa": "pyarrow", "np": "numpy"}
+# An annotation from one of these asks for something, so it must not count as none.
+_NEEDED = {"polars": "'refpass[polars]'", "duckdb": "duckdb", "pandera": "pandera"}
 
 
 class _Unknown(type):
@@ -48,12 +50,14 @@ class Scope(dict[str, Any]):
             return getattr(typing, name, Unknown)
         try:
             found = import_module(module, self.get("__package__"))
+            for submodule in _dotted_imports(self.get("__file__") or "").get(module, ()):
+                import_module(submodule)
             if attribute is None or hasattr(found, attribute):
                 return getattr(found, attribute) if attribute else found
             return import_module(f"{found.__name__}.{attribute}")
         except (ImportError, TypeError):
-            if module.partition(".")[0] == "polars":
-                raise ConfigError("the annotation needs Polars: pip install 'refpass[polars]'") from None
+            if package := _NEEDED.get(module.partition(".")[0]):
+                raise ConfigError(f"the annotation needs {module}: pip install {package}") from None
             return Unknown
 
     def resolve(self, annotation: Any) -> Any:
@@ -136,4 +140,15 @@ def _imports(file: str) -> dict[str, tuple[str, str | None]]:
         elif isinstance(node, ast.ImportFrom):
             for alias in node.names:
                 found.setdefault(alias.asname or alias.name, ("." * node.level + (node.module or ""), alias.name))
+    return found
+
+
+@lru_cache(maxsize=32)
+def _dotted_imports(file: str) -> dict[str, list[str]]:
+    """Those such as `import pyarrow.dataset`, by their package."""
+    found: dict[str, list[str]] = {}
+    for node in ast.walk(ast.parse("".join(linecache.getlines(file)))):
+        for alias in node.names if isinstance(node, ast.Import) else ():
+            if "." in alias.name and not alias.asname:
+                found.setdefault(alias.name.partition(".")[0], []).append(alias.name)
     return found

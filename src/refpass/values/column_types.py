@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from refpass.values import models, tables
 from refpass.values.columns import records
-from refpass.values.columns.encoded import label_of, to_array
+from refpass.values.columns.encoded import is_internal, label_of, to_array
 from refpass.values.dtypes.arrow import is_list, value_type
 from refpass.values.type_names import is_missing, type_name
 
@@ -41,6 +41,8 @@ def of_table(value: Any) -> dict[str, list[str]]:
     encoded = kind.encode(value)
     found: dict[str, list[str]] = {}
     for name, data in encoded.columns.items():
+        if is_internal(name, encoded.layout):
+            continue
         column = data if isinstance(data, pa.ChunkedArray) else pa.chunked_array([to_array(data)])
         label = name if label_of(name, encoded.layout) is None else str(label_of(name, encoded.layout))
         if name.startswith("__index_level_"):  # an index without a name, which any filter leaves behind

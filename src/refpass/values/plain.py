@@ -10,6 +10,8 @@ import enum
 import keyword
 from collections import deque
 from collections.abc import ItemsView, KeysView, Mapping, MutableMapping, ValuesView
+from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -110,10 +112,10 @@ def without_models(value: Any) -> Any:
     return visit(value)
 
 
-def to_json(value: Any) -> Any:
+def to_json(value: Any, *, decimals_as_numbers: bool = False) -> Any:
     """The value as data that any JSON reader understands."""
     try:
-        return value if walk.is_plain_json(value) else _to_json(value, walk.Walker())
+        return value if walk.is_plain_json(value) else _to_json(value, walk.Walker(), decimals_as_numbers)
     except (TypeError, ValueError) as error:
         raise LossyValue(
             f"the value has no JSON form ({brief(error)}). Convert it to a table, records, text or bytes."
@@ -126,15 +128,17 @@ def as_text(value: Any) -> str | None:
     return data if data is None or type(data) is str else msgspec.json.encode(data).decode()
 
 
-def _to_json(value: Any, walker: walk.Walker) -> Any:
-    plain = _as_builtin(value)
+def _to_json(value: Any, walker: walk.Walker, decimals_as_numbers: bool) -> Any:
+    plain, visit = _as_builtin(value), partial(_to_json, walker=walker, decimals_as_numbers=decimals_as_numbers)
     if isinstance(plain, Mapping):
         keys = [as_text(key) or str(key) for key in plain]
         if len(set(keys)) < len(keys):
             raise LossyValue("two keys of a dict are the same as text. Rename one.")
-        return dict(zip(keys, walker.visit(value, plain.items(), lambda item: _to_json(item, walker)), strict=True))
+        return dict(zip(keys, walker.visit(value, plain.items(), visit), strict=True))
     if isinstance(plain, list | tuple | set | frozenset):
-        return walker.visit(value, enumerate(plain), lambda item: _to_json(item, walker))
+        return walker.visit(value, enumerate(plain), visit)
+    if decimals_as_numbers and isinstance(plain, Decimal):
+        return msgspec.Raw(str(plain).encode()) if plain.is_finite() else None
     if isinstance(plain, dt.date | dt.time):
         return plain.isoformat()
     return msgspec.json.decode(msgspec.json.encode(plain, enc_hook=_own_text))

@@ -72,7 +72,8 @@ def stored_type(value: object, *, exact: bool) -> str:
     """The `type` for the value's reference."""
     name = type_of(value)
     if is_table(value):
-        if exact and type_name(type(value)) != name:
+        # pandera's classes are only for annotations, and add nothing to a table.
+        if exact and type_name(type(value)) not in (name, "pandera." + name.partition(".")[2]):
             raise LossyValue(
                 f"a {type_name(type(value))} would come back as a plain {name}. Convert it to one, or pass exact=False."
             )
@@ -103,6 +104,10 @@ def count_entries(value: object) -> int:
 
 def take(value: Any, start: int, stop: int) -> Any:
     return kind_of(value).take(value, start, stop) if is_table(value) else value[start:stop]
+
+
+def is_lazy(value: object) -> bool:
+    return is_table(value) and kind_of(value).is_lazy
 
 
 def collect(value: Any) -> Any:

@@ -130,7 +130,7 @@ class TaskInputs:
             return None
         with stored.references_kept():
             refs = list(_stored_references(self._as_in_xcom(value)))
-        return None if all(ref.get("keep_type") for ref in refs) else wanted
+        return None if all(ref.get("keep_type") for ref in refs) else wanted.without_validation()
 
     def _receive_plain(self, what: str, value: Any, wanted: ArgumentSpec | None) -> Any:
         if wanted is not None:

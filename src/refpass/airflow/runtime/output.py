@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,7 +17,7 @@ from refpass.airflow.runtime import running, sending, uri_template
 from refpass.airflow.runtime.inputs import TaskInputs
 from refpass.airflow.serializer import Trial
 from refpass.errors import ConfigError, LossyValue, about
-from refpass.handoff import outline, results, xcom
+from refpass.handoff import outline, results, validating, xcom
 from refpass.handoff.annotations import ArgumentSpec
 from refpass.handoff.contracts import Skip
 from refpass.handoff.options import Output, Write
@@ -35,6 +36,7 @@ class TaskOutput:
     def __init__(
         self, output: Output, context: Context, arguments: Mapping[str, Any], promised: ArgumentSpec, *, all_keys: bool
     ) -> None:
+        output = replace(output, contract=replace(output.contract, promise=validating.check_for(promised)))
         self._output, self._context, self._promised, self._ti = output, context, promised, context["ti"]
         self._is_split_inferred = promised.is_record and not all_keys
         self._subject = f"task {self._ti.task_id!r}"
@@ -195,7 +197,7 @@ class TaskOutput:
     def _passed_on(self, ref: Any) -> Any:
         """A returned reference travels as itself, and its data is read only to be checked or cut into chunks."""
         output = self._output
-        if output.chunk_rows or output.contract.check or self._drift:
+        if output.chunk_rows or output.contract.has_checks or self._drift:
             self._inputs = TaskInputs(self._context)  # a copy that it makes lasts as long as it does
             data = self._inputs.resolve("the result", ref)
             if output.chunk_rows:

@@ -1,6 +1,7 @@
 """One call of a decorated function or operator: resolve its arguments, run it, and store its result."""
 
 import asyncio
+import atexit
 import inspect
 from collections.abc import AsyncIterator, Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
@@ -92,13 +93,20 @@ class _Call:
                 self._output.close()
 
     def _end(self) -> None:
-        """Some operators only start their work when the function has ended, as `@task.bash` does."""
+        """The copies may still be read after the function has ended.
+
+        Some operators only start their work then, as `@task.bash` does. A lazy table runs when its rows are needed.
+        """
+        copies, running = self._inputs and self._inputs.copies, compat.current_context()
         task = self._context["ti"].task if self._is_own and self._spec.function else None
         works_on = task is not None and not tasks.is_python_operator(type(task)) and not tasks.is_sensor(type(task))
-        if works_on and self._inputs and self._inputs.copies.is_used:
-            tasks.call_at_the_end(task, self._remove_copies)
-        else:
+        is_scanned_later = bool(copies and copies.is_scanned and not self._output)
+        if not copies or not copies.is_used or not (works_on or is_scanned_later):
             self._remove_copies()
+        elif running is not None:
+            tasks.call_at_the_end(running["ti"].task, self._remove_copies)
+        else:
+            atexit.register(self._remove_copies)
 
     def _remove_copies(self) -> None:
         if self._inputs:

@@ -5,7 +5,7 @@ from typing import Any
 
 from refpass.filters.selection import Selection
 from refpass.formats.checksums import Sink, Source
-from refpass.formats.parquet import reading, summary, writing
+from refpass.formats.parquet import plain, reading, summary, writing
 from refpass.formats.protocol import Batch, ColumnProfile, Format, Head, Part, WriteStats
 from refpass.values import kinds
 from refpass.values.columns.encoded import EncodedRows
@@ -38,6 +38,12 @@ class Parquet(Format):
     def read_batches(self, source: Source, stored_type: str, selection: Selection) -> Iterator[Any]:
         for rows in reading.fetch(source, kinds.named(stored_type), selection, batched=True):
             yield self.assemble([rows], stored_type)
+
+    def is_plain(self, source: Source) -> bool:
+        return plain.is_plain(source)
+
+    def write_plain(self, sources: list[Source], stored_type: str, sink: Sink) -> None:
+        plain.write(sources, stored_type, sink)
 
     def read_foreign(self, path: str) -> Iterator[Any]:
         return reading.foreign(path)

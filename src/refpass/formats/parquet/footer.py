@@ -1,4 +1,4 @@
-"""Adding a key to a file's footer after its data was written. pyarrow can do that by itself only from release 17 on."""
+"""Adding keys to a file's footer after its data was written. pyarrow can do that by itself only from release 17 on."""
 
 import io
 from typing import Any
@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 
 from refpass.formats.checksums import Sink
 
-BLOCKS_KEY = "refpass.blocks"
+BLOCKS_KEY, ASIDE_KEY = "refpass.blocks", "refpass.aside"
 # The defaults refuse the footer of a very wide table, or one with very many categories.
 NO_LIMITS = {"thrift_string_size_limit": 2**31 - 1, "thrift_container_size_limit": 2**31 - 1}
 _MAGIC = b"PAR1"
@@ -33,18 +33,18 @@ class Output(io.RawIOBase):
         self._tail += memoryview(data)
         return len(memoryview(data))
 
-    def close_with(self, writer: pq.ParquetWriter, key: str, value: str) -> None:
+    def close_with(self, writer: pq.ParquetWriter, keys: dict[str, str]) -> None:
         if self._tail is None:
-            writer.add_key_value_metadata({key: value})
+            writer.add_key_value_metadata(keys)
             return
         self._is_closing = True
         writer.close()
-        self._sink.write(_with_key(bytes(self._tail), key.encode(), value.encode()))
+        self._sink.write(_with_keys(bytes(self._tail), {k.encode(): v.encode() for k, v in keys.items()}))
 
 
-def _with_key(tail: bytes, key: bytes, value: bytes) -> bytes:
+def _with_keys(tail: bytes, keys: dict[bytes, bytes]) -> bytes:
     """The footer's list of keys is written again at its end, where it replaces the first."""
-    pairs = {**(pq.ParquetFile(pa.BufferReader(tail), **NO_LIMITS).metadata.metadata or {}), key: value}
+    pairs = {**(pq.ParquetFile(pa.BufferReader(tail), **NO_LIMITS).metadata.metadata or {}), **keys}
     start = len(tail) - 8 - int.from_bytes(tail[-8:-4], "little")
     entries = b"".join(b"\x18" + _sized(name) + b"\x18" + _sized(text) + b"\0" for name, text in pairs.items())
     footer = tail[start:-9] + _KEY_VALUE_METADATA + _varint(len(pairs)) + entries + b"\0"

@@ -1,8 +1,9 @@
 """Reading Parquet: whole, or only the columns and row groups that a selection needs."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any
 
@@ -13,9 +14,9 @@ from refpass.errors import CorruptData, brief
 from refpass.filters.scan import TableScan
 from refpass.filters.selection import Selection
 from refpass.formats.checksums import BlockReader, Source
-from refpass.formats.parquet.footer import BLOCKS_KEY, NO_LIMITS
+from refpass.formats.parquet.footer import ASIDE_KEY, BLOCKS_KEY, NO_LIMITS
 from refpass.values import collector, tables
-from refpass.values.columns.encoded import EncodedRows, concatenate, layout_of
+from refpass.values.columns.encoded import EncodedRows, concatenate, layout_of, names_aside
 from refpass.values.dtypes.arrow import CONVERSION_ERRORS, value_type
 from refpass.values.kinds.protocol import Kind
 
@@ -25,33 +26,70 @@ _SMALL = 64 * 2**10
 _THREADED = 2**20
 
 
+class File:
+    """A stored file: the columns that every reader sees, and those that are kept aside for refpass."""
+
+    def __init__(self, source: Source, blocks: BlockReader | None, buffer_size: int = 0) -> None:
+        self._data, self._buffer_size = blocks or pa.py_buffer(source.whole()), buffer_size
+        self.main = _open_blocks(blocks, buffer_size) if blocks else _open(pa.BufferReader(self._data))
+        source.check_rows(self.main.metadata.num_rows)
+        schema = self.main.schema_arrow
+        self.layout = layout_of(schema)
+        self.main_names = [name for name in schema.names if name in self.layout["fields"]]
+        self._names_aside = {name: str(number) for number, name in enumerate(names_aside(self.layout))}
+
+    @cached_property
+    def _aside(self) -> pq.ParquetFile:
+        start, stop = map(int, self.main.metadata.metadata[ASIDE_KEY.encode()].split(b":"))
+        data = self._data
+        window = data.window(start, stop) if isinstance(data, BlockReader) else pa.BufferReader(data[start:stop])
+        return _open(window, buffer_size=self._buffer_size)
+
+    def read(self, names: list[str], read: Callable[[pq.ParquetFile, list[int]], pa.Table]) -> pa.Table:
+        """These columns as refpass encoded them. `read` gets each file that holds some, and their numbers there."""
+
+        def read_from(file: pq.ParquetFile, own: list[str]) -> pa.Table:
+            return read(file, [leaf for leaves in leaves_of(file, own).values() for leaf in leaves])
+
+        aside = {name: self._names_aside[name] for name in names if name in self._names_aside}
+        table = read_from(self.main, [name for name in names if name not in aside])
+        if not aside:
+            return table
+        others = read_from(self._aside, list(aside.values()))
+        return pa.table({name: others[aside[name]] if name in aside else table[name] for name in names})
+
+
 def fetch(source: Source, kind: Kind, selection: Selection, *, batched: bool) -> Iterator[EncodedRows]:
     """The selected rows of one file: all at once, or a row group at a time. There is always one result."""
     entry, narrows = source.entry, selection.read.narrows
     blocks = _block_reader(source) if batched or narrows else None
     with _readable(blocks):
-        file = _open_blocks(blocks) if blocks else _open(pa.BufferReader(source.whole()))
-        metadata, layout = file.metadata, layout_of(file.schema_arrow)
-        source.check_rows(metadata.num_rows)
+        file = File(source, blocks)
+        main, metadata, layout = file.main, file.main.metadata, file.layout
         scan = TableScan(selection, layout, kind)
-        leaves = leaves_of(file, scan.fetched) if narrows else {}
-        groups = scan.row_groups(
-            metadata.num_row_groups,
-            lambda name: bounds(file, value_type(file.schema_arrow.field(name).type), leaves[name]),
-        )
+
+        def statistics(name: str) -> tuple[pa.Array, pa.Array] | None:
+            if name not in file.main_names:
+                return None
+            return bounds(main, value_type(main.schema_arrow.field(name).type), leaves_of(main, [name])[name])
+
+        groups = scan.row_groups(metadata.num_row_groups, statistics)
         sizes = [metadata.row_group(n).num_rows for n in range(metadata.num_row_groups)]
         starts = list(accumulate(sizes, initial=entry.get("first_row", 0)))
-    indices = [leaf for name in scan.fetched for leaf in leaves[name]] if narrows else None
     # Arrow's threads must not call back into Python, and parts already have a thread each.
     threads = not blocks and "name" not in entry and entry["size"] > _THREADED
     for batch in [[n] for n in groups] if batched and groups else [groups]:
         with _readable(blocks):
-            if batch:
-                table = file.reader.read_row_groups(batch, column_indices=indices, use_threads=threads)
-            else:  # pyarrow 18 cannot read no row groups
-                table = file.schema_arrow.empty_table()
+            names = scan.fetched if narrows else list(layout["fields"])
+            table = file.read(names, partial(_read_groups, groups=batch, threads=threads))
         rows = EncodedRows(table, layout, concatenate([range(starts[n], starts[n + 1]) for n in batch]))
         yield scan.narrow(rows) if narrows else rows
+
+
+def _read_groups(file: pq.ParquetFile, leaves: list[int], *, groups: list[int], threads: bool) -> pa.Table:
+    if not groups:  # pyarrow 18 cannot read no row groups
+        return file.schema_arrow.empty_table()
+    return file.reader.read_row_groups(groups, column_indices=leaves, use_threads=threads)
 
 
 def _block_reader(source: Source) -> BlockReader | None:
@@ -66,8 +104,8 @@ def _readable(blocks: BlockReader | None = None) -> Iterator[None]:
     except MemoryError:
         raise
     except (*CONVERSION_ERRORS, OSError, LookupError) as error:
-        if blocks and blocks.failure:
-            raise blocks.failure from None
+        if blocks and blocks.failures:
+            raise blocks.failures[0] from None
         raise CorruptData(
             f"the file is not the Parquet that its reference says ({brief(error)}). Write it again."
         ) from None
@@ -86,13 +124,12 @@ def _open_blocks(blocks: BlockReader, buffer_size: int = 0) -> pq.ParquetFile:
 
 
 @contextmanager
-def opened(source: Source) -> Iterator[pq.ParquetFile]:
-    """A file of which only the footer is fetched at first, and then little more than what is read."""
-    blocks = _block_reader(source)
+def opened(source: Source, *, in_full: bool = False) -> Iterator[File]:
+    """A file of which only the footer is fetched at first. `in_full` says that all its rows will be read."""
+    is_part = "name" in source.entry
+    blocks = None if in_full and is_part else _block_reader(source)
     with _readable(blocks):
-        file = _open_blocks(blocks, _SMALL) if blocks else _open(pa.BufferReader(source.whole()))
-        source.check_rows(file.metadata.num_rows)
-        yield file
+        yield File(source, blocks, 0 if in_full else _SMALL)
 
 
 def leaves_of(file: pq.ParquetFile, names: list[str]) -> dict[str, list[int]]:

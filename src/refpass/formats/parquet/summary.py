@@ -1,6 +1,7 @@
 """A look at a Parquet file for people: its first rows, and what its footer says about each column."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -11,7 +12,7 @@ from refpass.formats.checksums import Source
 from refpass.formats.parquet import reading
 from refpass.formats.protocol import ColumnProfile, Head
 from refpass.values import kinds
-from refpass.values.columns.encoded import Layout, layout_of
+from refpass.values.columns.encoded import Layout, names_aside
 from refpass.values.dtypes.arrow import CONVERSION_ERRORS, value_type
 
 _HEAD_COLUMNS = 50
@@ -20,16 +21,20 @@ _HEAD_COLUMNS = 50
 def head(source: Source, stored_type: str, rows: int) -> Head:
     """The first pages of the first columns, and of the index."""
     with reading.opened(source) as file:
-        layout = layout_of(file.schema_arrow)
+        layout = file.layout
         index, visible = _columns(layout)
         names = visible[:_HEAD_COLUMNS] + index
-        indices = [leaf for leaves in reading.leaves_of(file, names).values() for leaf in leaves]
-        groups = range(min(rows, file.metadata.num_row_groups))
-        batches = file.reader.iter_batches(rows, groups, column_indices=indices, use_threads=False) if groups else []
-        batch = next(iter(batches), None)
-        columns = [] if batch is None else [_cells(batch[name], name, layout, stored_type) for name in names]
+        table = file.read(names, partial(_first_rows, rows=rows))
+        columns = [_cells(table[name], name, layout, stored_type) for name in names]
     records = [dict(zip(names, cells, strict=True)) for cells in zip(*columns, strict=True)]
     return Head(records, True, len(index) + len(visible), index, layout.get("shape"))
+
+
+def _first_rows(file: pq.ParquetFile, leaves: list[int], rows: int) -> pa.Table:
+    groups = range(min(rows, file.metadata.num_row_groups))
+    batches = file.reader.iter_batches(rows, groups, column_indices=leaves, use_threads=False) if groups else []
+    batch = next(iter(batches), None)
+    return file.schema_arrow.empty_table() if batch is None else pa.Table.from_batches([batch])
 
 
 def _columns(layout: Layout) -> tuple[list[str], list[str]]:
@@ -44,9 +49,9 @@ def _is_coded(name: str, layout: Layout, stored_type: str) -> bool:
     return False
 
 
-def _cells(column: pa.Array, name: str, layout: Layout, stored_type: str) -> list[Any]:
+def _cells(column: pa.ChunkedArray, name: str, layout: Layout, stored_type: str) -> list[Any]:
     if _is_coded(name, layout, stored_type):
-        return kinds.named(stored_type).decode_cells(pa.chunked_array([column]), layout, name)
+        return kinds.named(stored_type).decode_cells(column, layout, name)
     return list(map(_as_python, column))
 
 
@@ -59,13 +64,12 @@ def _as_python(cell: pa.Scalar) -> object:
 
 def profile(source: Source, stored_type: str, columns: int) -> list[ColumnProfile]:
     with reading.opened(source) as file:
-        schema = file.schema_arrow
-        layout = layout_of(schema)
-        index, visible = _columns(layout)
-        return [
-            _profile(file, schema.field(name), leaves, is_coded=_is_coded(name, layout, stored_type))
-            for name, leaves in reading.leaves_of(file, (index + visible)[:columns]).items()
-        ]
+        main, layout = file.main, file.layout
+        schema, (index, visible) = main.schema_arrow, _columns(layout)
+        names = [name for name in index + visible if name in file.main_names][:columns]
+        coded = {name for name in names if _is_coded(name, layout, stored_type)} - set(names_aside(layout))
+        leaves = reading.leaves_of(main, names)
+        return [_profile(main, schema.field(name), leaves[name], is_coded=name in coded) for name in names]
 
 
 def _profile(file: pq.ParquetFile, field: pa.Field, leaves: list[int], *, is_coded: bool) -> ColumnProfile:

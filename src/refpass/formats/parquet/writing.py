@@ -1,7 +1,10 @@
 """Writing Parquet, with encodings chosen from a sample of each column."""
 
 import logging
+import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -16,14 +19,27 @@ from refpass.formats.parquet import footer, reading
 from refpass.formats.protocol import Batch, Part, WriteStats
 from refpass.values import collector, tables
 from refpass.values.columns.arrow import encode_column
-from refpass.values.columns.encoded import EncodedRows, EncodedTable, has_layout, joined_schema, layout_of, unique_names
+from refpass.values.columns.encoded import (
+    EncodedColumn,
+    EncodedRows,
+    EncodedTable,
+    Layout,
+    for_a_file,
+    joined_schema,
+    layout_of,
+    unique_names,
+)
 from refpass.values.dtypes.arrow import in_microseconds
 
 _PART_BYTES = 8 * 2**20
 _CHUNK_BYTES = 128 * 2**10
 _DICTIONARY_SHARE = 16
 _GROUP_ROWS = 2**17
+_MAX_GROUP_ROWS = 2**26  # pyarrow would cut a longer one
 _SAMPLE = 2048
+_WORTH_COMPRESSING = 0.7
+# pyarrow's defaults change. fastparquet misreads lists in newer pages, and an index's offsets would not fit `_Aside`.
+_PORTABLE = {"version": "2.6", "data_page_version": "1.0", "write_page_index": False}
 
 
 @collector.paused()
@@ -34,7 +50,8 @@ def encode(value: Any, *, exact: bool) -> EncodedTable:
     table = kind.to_arrow(value, exact=False)
     encoded = EncodedTable(table.num_rows, plain=True)
     for name, column in zip(unique_names(table.column_names), table.columns, strict=True):
-        encoded.add(name, name, _in_microseconds(encode_column(_for_outside_readers(column))[0], name), {})
+        data = encode_column(_for_outside_readers(column)).data
+        encoded.add(name, name, EncodedColumn(_in_microseconds(data, name), {}))
     return encoded
 
 
@@ -93,7 +110,7 @@ def write_stream(batches: Iterator[Batch], sink: Sink, *, exact: bool) -> WriteS
             spool.seek(0)
         spooled = (pa.ipc.open_stream(spool).read_all() for _ in schemas)
         if (schema := joined_schema(schemas)) is not None:
-            write_tables((table.replace_schema_metadata(schema.metadata) for table in spooled), sink)
+            write_tables((table.replace_schema_metadata(schema.metadata) for table in spooled), sink, layout_of(schema))
             return total
         rows = (EncodedRows(table, layout_of(table.schema), range(table.num_rows)) for table in spooled)
         return write(tables.join([reading.decode([each], kind) for each in rows], kind), sink, exact=exact)
@@ -109,7 +126,7 @@ def split(encoded: EncodedTable, *, one_file: bool) -> list[Part]:
 @collector.paused()
 def write_rows(encoded: EncodedTable, rows: range, sink: Sink, required: frozenset[str] = frozenset()) -> WriteStats:
     pieces = (encoded.take(run.start, run.stop) for run in cut(encoded, rows))
-    write_tables((_with_required(table, required) for table in pieces), sink)
+    write_tables((_with_required(table, required) for table in pieces), sink, encoded.layout)
     return stats_of(encoded, len(rows))
 
 
@@ -124,42 +141,85 @@ def stats_of(encoded: EncodedTable, rows: int) -> WriteStats:
     return WriteStats(rows, encoded.describe(), version=encoded.version)
 
 
-def write_tables(pieces: Iterable[pa.Table], sink: Sink) -> None:
-    """Write tables of one schema, at least one, as one file."""
-    pieces = iter(pieces)
+def write_tables(pieces: Iterable[pa.Table], sink: Sink, layout: Layout | None = None) -> None:
+    """Write tables of one schema, at least one, as one file.
+
+    What the layout keeps aside is a second Parquet file with the same row groups. It lies between the last row group
+    and the footer, where no other reader looks, and where the checksums of the blocks cover it.
+    """
+    groups = (for_a_file(group, layout or {"fields": {}}) for table in pieces for group in _row_groups(table))
     sink.start_blocks()
     try:
-        first = next(pieces)
+        first = next(groups)
         output = footer.Output(sink)
-        with pq.ParquetWriter(output.file, first.schema, **_tuning(first)) as writer:
-            for table in chain([first], pieces):
-                # Each row group repeats a column's dictionary.
-                entries = [
-                    len(c.chunk(0).dictionary) for c in table.columns if pa.types.is_dictionary(c.type) and c.num_chunks
-                ]
-                groups = -(-table.num_rows // max(_GROUP_ROWS, 8 * max(entries, default=0)))
-                writer.write_table(table, row_group_size=-(-table.num_rows // groups) if groups else None)
-            output.close_with(writer, footer.BLOCKS_KEY, sink.end_blocks())
+        with (
+            pq.ParquetWriter(output.file, first[0].schema, **_PORTABLE, **_tuning(first[0])) as writer,
+            closing(_Aside()) as aside,
+        ):
+            for shown, others in chain([first], groups):
+                writer.write_table(shown, row_group_size=max(shown.num_rows, 1))
+                if others is not None:
+                    aside.add(others)
+            keys = aside.write_to(sink)
+            output.close_with(writer, keys | {footer.BLOCKS_KEY: sink.end_blocks()})
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowCapacityError) as error:
         raise LossyValue(f"Parquet cannot hold this table ({brief(str(error), 200)}). Cast that column.") from None
 
 
+def _row_groups(table: pa.Table) -> list[pa.Table]:
+    """Each repeats a column's dictionary, so a large one makes them longer."""
+    entries = [len(c.chunk(0).dictionary) for c in table.columns if pa.types.is_dictionary(c.type) and c.num_chunks]
+    count = -(-table.num_rows // min(max(_GROUP_ROWS, 8 * max(entries, default=0)), _MAX_GROUP_ROWS))
+    if count < 2:
+        return [table]
+    step = -(-table.num_rows // count)
+    return [table.slice(start, step) for start in range(0, table.num_rows, step)]
+
+
+class _Aside:
+    """The columns that only refpass reads, until the others are written."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(_PART_BYTES)  # noqa: SIM115
+        self._writer: pq.ParquetWriter | None = None
+
+    def add(self, table: pa.Table) -> None:
+        with spooling():
+            if self._writer is None:
+                deltas = {field.name: "DELTA_BINARY_PACKED" for field in table.schema if field.type == pa.int64()}
+                others = [name for name in table.column_names if name not in deltas]
+                options = {"use_dictionary": others, "column_encoding": deltas or None}
+                self._writer = pq.ParquetWriter(self._file, table.schema, **options)
+            self._writer.write_table(table, row_group_size=max(table.num_rows, 1))
+
+    def write_to(self, sink: Sink) -> dict[str, str]:
+        """Returns the footer's key that says where they are."""
+        if self._writer is None:
+            return {}
+        with spooling():
+            self._writer.close()
+            self._file.seek(0)
+        start = sink.tell()
+        shutil.copyfileobj(self._file, sink, 2**20)
+        return {footer.ASIDE_KEY: f"{start}:{sink.tell()}"}
+
+    def close(self) -> None:
+        with closing(self._file), suppress(OSError):
+            if self._writer is not None:
+                self._writer.close()
+
+
 def _tuning(table: pa.Table) -> dict[str, Any]:
-    """Building a dictionary of distinct values, or compressing random floats, takes time and saves nothing."""
-    # A small file gains nothing from the fastest encodings, and one for outside readers must open anywhere.
+    """Only what every reader supports. A dictionary of distinct values, or compressed noise, would only take time."""
     if table.num_rows < 2 * _SAMPLE and table.nbytes < 2**20:
         return {"compression": "snappy"}
-    fastest = has_layout(table.schema)
-    codec = "lz4" if fastest else "snappy"
-    dictionaries, codecs, encodings = [], {}, {}
+    dictionaries, codecs = [], {}
     for name, column in zip(table.column_names, table.slice(table.num_rows // 3, _SAMPLE).columns, strict=True):
         for path, leaf in _leaves(name, column.combine_chunks()):
-            codecs[path] = "none" if _is_noise(leaf) else codec
-            if _repeats(leaf):
-                dictionaries.append(path)
-            elif fastest and _is_narrow(leaf) and "." not in name:  # the dot could make it another column's path
-                codecs[path], encodings[path] = "none", "DELTA_BINARY_PACKED"
-    return {"use_dictionary": dictionaries, "compression": codecs, "column_encoding": encodings or None}
+            is_dictionary = _repeats(leaf)
+            dictionaries += [path] if is_dictionary else []
+            codecs[path] = "none" if not is_dictionary and _hardly_shrinks(leaf) else "snappy"
+    return {"use_dictionary": dictionaries, "compression": codecs}
 
 
 def _leaves(path: str, array: pa.Array) -> list[tuple[str, pa.Array]]:
@@ -179,16 +239,9 @@ def _repeats(sample: pa.Array) -> bool:
     return sample.type != pa.float16() and len(sample.unique()) <= 0.9 * len(sample)
 
 
-def _is_narrow(sample: pa.Array) -> bool:
-    """Whether these are 64-bit numbers that leave some of their bits unused."""
-    if sample.type != pa.int64() and not pa.types.is_timestamp(sample.type):
+def _hardly_shrinks(sample: pa.Array) -> bool:
+    """Snappy is slowest on numbers that leave it only a few bytes each to save."""
+    if not pa.types.is_primitive(sample.type) or pa.types.is_boolean(sample.type) or sample.null_count == len(sample):
         return False
-    numbers = sample.drop_null().cast(pa.int64()).to_numpy()
-    return bool(len(numbers)) and int(numbers.max()) - int(numbers.min()) < 2**48
-
-
-def _is_noise(sample: pa.Array) -> bool:
-    if sample.type not in (pa.float32(), pa.float64()):
-        return False
-    raw = sample.drop_null().to_numpy().tobytes()
-    return len(pa.compress(raw, "snappy")) > 0.95 * len(raw) > 0
+    raw = sample.drop_null().to_numpy(zero_copy_only=False).tobytes()
+    return len(pa.compress(raw, "snappy")) > _WORTH_COMPRESSING * len(raw)

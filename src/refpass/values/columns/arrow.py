@@ -4,8 +4,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from refpass.errors import LossyValue, brief
-from refpass.values.columns.encoded import ColumnSpec
-from refpass.values.dtypes.arrow import CONVERSION_ERRORS, is_list, value_type
+from refpass.values.columns.encoded import ColumnSpec, EncodedColumn
+from refpass.values.dtypes.arrow import CONVERSION_ERRORS, TEXT_TYPES, is_list, value_type, without_offset
 
 _KEPT_BY_PARQUET = (
     pa.types.is_null,
@@ -19,28 +19,27 @@ _KEPT_BY_PARQUET = (
     pa.types.is_binary,
     pa.types.is_large_binary,
     pa.types.is_fixed_size_binary,
-    pa.types.is_timestamp,
     pa.types.is_time,
     pa.types.is_duration,
     pa.types.is_date32,
 )
 _STAND_INS = {
     "time32[s]": pa.time32("ms"),
+    "halffloat": pa.float32(),  # few readers know it
     "date64[ms]": pa.date32(),
     "string_view": pa.large_string(),
     "binary_view": pa.large_binary(),
 }
 
 
-def encode_column(column: pa.ChunkedArray) -> tuple[pa.ChunkedArray, ColumnSpec]:
+def encode_column(column: pa.ChunkedArray) -> EncodedColumn:
     """The column in a type that Parquet keeps. Where that is another type, the way back is tried now."""
     arrow_type = column.type
     spec: ColumnSpec = {}
     try:
         if pa.types.is_dictionary(arrow_type) and arrow_type.ordered:
             # Parquet keeps neither the order of a dictionary nor its unused entries.
-            entries = pa.chunked_array([chunk.dictionary for chunk in column.chunks], arrow_type.value_type).unique()
-            spec["dictionary"] = pa.record_batch([entries], ["entries"]).serialize().to_pybytes()
+            spec["dictionary"] = pa.record_batch([entries_of(column)], ["entries"]).serialize().to_pybytes()
         stand_in = _storable(value_type(arrow_type))
         stored = column if stand_in == arrow_type else column.cast(stand_in)
         decode_column(stored, arrow_type, spec)
@@ -48,7 +47,7 @@ def encode_column(column: pa.ChunkedArray) -> tuple[pa.ChunkedArray, ColumnSpec]
         raise LossyValue(
             f"Parquet cannot hold {arrow_type} ({brief(str(error))}). Cast the column to another type."
         ) from None
-    return stored, spec
+    return EncodedColumn(stored, spec)
 
 
 def decode_column(column: pa.ChunkedArray, arrow_type: pa.DataType, spec: ColumnSpec) -> pa.ChunkedArray:
@@ -62,6 +61,25 @@ def decode_column(column: pa.ChunkedArray, arrow_type: pa.DataType, spec: Column
     )
 
 
+def entries_of(column: pa.ChunkedArray) -> pa.Array:
+    return pa.chunked_array([chunk.dictionary for chunk in column.chunks], column.type.value_type).unique()
+
+
+def category_order(name: str, column: pa.ChunkedArray) -> list[str] | None:
+    """For an engine whose ordered categories can only be text. Others pass if they sort by themselves."""
+    if not pa.types.is_dictionary(column.type) or not column.type.ordered:
+        return None
+    entries = entries_of(column).drop_null()
+    if entries.type in (*TEXT_TYPES, pa.string_view()):
+        return list(entries.to_pylist())
+    if entries.equals(entries.sort()):
+        return None
+    raise LossyValue(
+        f"column {brief(name)} has ordered categories that are not text, and would lose their order here. "
+        "Make them text in the producer, or take the argument as pandas."
+    )
+
+
 def ordered_entries(arrow_type: pa.DataType, spec: ColumnSpec) -> pa.Array:
     """The entries of an ordered dictionary column, in their order."""
     return pa.ipc.read_record_batch(spec["dictionary"], pa.schema({"entries": arrow_type.value_type}))[0]
@@ -70,8 +88,8 @@ def ordered_entries(arrow_type: pa.DataType, spec: ColumnSpec) -> pa.Array:
 def _storable(arrow_type: pa.DataType) -> pa.DataType:
     if isinstance(arrow_type, pa.BaseExtensionType):
         return _storable(arrow_type.storage_type)
-    if pa.types.is_timestamp(arrow_type) and arrow_type.unit == "s":
-        return pa.timestamp("ms", arrow_type.tz)
+    if pa.types.is_timestamp(arrow_type):
+        return without_offset(pa.timestamp("ms", arrow_type.tz) if arrow_type.unit == "s" else arrow_type)
     if str(arrow_type) in _STAND_INS:
         return _STAND_INS[str(arrow_type)]
     if any(test(arrow_type) for test in _KEPT_BY_PARQUET):

@@ -1,4 +1,7 @@
-"""A column of Python objects as an Arrow array: a native type where that is exact, and tagged JSON text if not."""
+"""A column of Python objects as an Arrow array: a native type where that is exact, and tagged JSON text if not.
+
+Beside the JSON goes an ordinary column for outside readers, if the cells have a single type.
+"""
 
 import datetime as dt
 from collections import deque
@@ -14,7 +17,8 @@ import pyarrow as pa
 
 from refpass.errors import LossyValue, about, brief
 from refpass.values import plain, tagged_json, walk
-from refpass.values.columns.encoded import ColumnSpec
+from refpass.values.columns import ordinary
+from refpass.values.columns.encoded import ColumnSpec, EncodedColumn
 from refpass.values.dtypes.arrow import CONVERSION_ERRORS, UUID_TYPE, is_list
 from refpass.values.type_names import is_missing
 
@@ -28,32 +32,42 @@ _SIMPLE = {
     dt.date: pa.date32(),
     dt.timedelta: pa.duration("us"),
 }
-# Parquet readers limit the depth of a schema.
-_MAX_NESTING = 8
 
 
-def encode(cells: list[Any], *, convert_to_plain: bool = False) -> tuple[pa.Array, ColumnSpec]:
-    """The array, and what `decode` needs to know about it. No annotation can bring back an enum in a table's cell."""
-    present, types, spec = _without_missing(cells)
-    if types == {UUID}:
-        return pa.array([cell and str(cell) for cell in present], pa.string()), spec | {"cells": "uuid", "coded": True}
-    if types == {np.ndarray} and (vectors := _vectors(present)) is not None:
-        return vectors, spec | {"cells": "vectors"}
-    if (array := _native(present, types)) is not None:
-        return array, spec
+def encode(cells: list[Any], *, of_records: bool = False) -> EncodedColumn:
+    """Records may hold what `plain.as_plain` converts, and among their numbers NaN is a value, as it is in JSON."""
+    present, types, markers = _without_missing(cells, nan_is_a_number=of_records)
+    if (native := _encode_native(present, types)) is not None:
+        if len(markers) < 2:
+            return native.with_spec(missing=markers[0]) if markers and markers[0] is not None else native
+        markers = [None, *(marker for marker in markers if marker is not None)]
+        codes = {type(marker): code for code, marker in enumerate(markers)}
+        gaps = [codes[type(cell)] if kept is None else 0 for cell, kept in zip(cells, present, strict=True)]
+        return native.with_spec(markers=markers)._replace(gaps=pa.array(gaps, pa.int8()))
+
     texts = []
     for row, cell in enumerate(cells):
         try:
-            texts.append(None if cell is None else tagged_json.dumps(cell, convert_to_plain=convert_to_plain))
+            texts.append(None if cell is None else tagged_json.dumps(cell, convert_to_plain=of_records))
         except LossyValue as error:
             raise LossyValue(f"in row {row}, {error}") from None
-    spec = {"cells": "json", "coded": True}
+    spec: ColumnSpec = {"cells": "json", "coded": True}
     if (version := tagged_json.version_of(b"".join(filter(None, texts)))) > 1:
         spec["version"] = version
-    return pa.array(texts, pa.string()), spec
+    return EncodedColumn(pa.array(texts, pa.string()), spec, shown=ordinary.column(present))
+
+
+def _encode_native(cells: list[Any], types: set[type]) -> EncodedColumn | None:
+    if types == {UUID}:
+        texts = pa.array([cell and str(cell) for cell in cells], pa.string())
+        return EncodedColumn(texts, {"cells": "uuid", "coded": True})
+    if types == {np.ndarray} and (vectors := _vectors(cells)) is not None:
+        return EncodedColumn(vectors, {"cells": "vectors"})
+    return None if (array := _native(cells, types)) is None else EncodedColumn(array, {})
 
 
 def decode(column: pa.ChunkedArray, spec: ColumnSpec) -> list[Any]:
+    """Where missing values were marked in several ways, they are all None until `with_gaps` has them."""
     how = spec.get("cells")
     cells = to_python(column, vectors=how == "vectors")
     if how in ("uuid", "json"):
@@ -64,16 +78,16 @@ def decode(column: pa.ChunkedArray, spec: ColumnSpec) -> list[Any]:
     return cells
 
 
-def _without_missing(cells: list[Any]) -> tuple[list[Any], set[type], ColumnSpec]:
-    """Where a column marks its gaps in one way only (NaN, NA or NaT), swap that for None and note it."""
+def _without_missing(cells: list[Any], *, nan_is_a_number: bool) -> tuple[list[Any], set[type], list[Any]]:
+    """The cells with None for each missing value, the types that are left, and the markers, such as NaN or NaT."""
     types = set(map(type, cells))
-    if len(types) == 2 and _NONE not in types:
-        for marker in types:
-            if marker is float or marker.__name__ in ("NAType", "NaTType"):
-                gaps = [cell for cell in cells if type(cell) is marker]
-                if all(map(is_missing, gaps)):
-                    return [None if type(c) is marker else c for c in cells], types - {marker}, {"missing": gaps[0]}
-    return cells, types - {_NONE}, {}
+    suspects = {cls for cls in types if issubclass(cls, float) or cls.__name__ in ("NAType", "NaTType")}
+    if not suspects or (nan_is_a_number and all(issubclass(cls, int | float | None) for cls in types)):
+        return cells, types - {_NONE}, [None] if _NONE in types else []
+    suspects.add(_NONE)
+    present = [None if type(cell) in suspects and is_missing(cell) else cell for cell in cells]
+    markers = {type(cell): cell for cell, kept in zip(cells, present, strict=True) if kept is None}
+    return present, set(map(type, present)) - {_NONE}, sorted(markers.values(), key=lambda each: type(each).__name__)
 
 
 def _vectors(cells: list[Any]) -> pa.Array | None:
@@ -101,7 +115,7 @@ def _native(cells: list[Any], types: set[type]) -> pa.Array | None:
 def _native_type(cells: list[Any], depth: int, types: set[type] | None = None) -> pa.DataType | None:
     """The Arrow type that gives every cell back as it is, or None."""
     types = set(map(type, cells)) - {_NONE} if types is None else types
-    if len(types) != 1 or depth > _MAX_NESTING:
+    if len(types) != 1 or depth > ordinary.MAX_NESTING:
         return None if types else pa.null()
     (cls,) = types
     if cls in _SIMPLE:
@@ -191,13 +205,16 @@ def to_arrow(cells: list[Any], label: Hashable, *, exact: bool = True) -> pa.Arr
 
 
 def same(before: Any, after: Any, *, same_offsets: bool = True) -> bool:
-    """Whether a conversion kept a value. A tuple or an array may have become a list, and 1 may have become 1.0."""
+    """Whether a conversion kept a value. A tuple or an array may have become a list, and 1 may have become 1.0.
+
+    A dict may have gained keys that hold None, as a record does that becomes a row.
+    """
     is_same = partial(same, same_offsets=same_offsets)
     if isinstance(before, list | tuple | np.ndarray):
         return isinstance(after, list | tuple) and len(before) == len(after) and all(map(is_same, before, after))
     if isinstance(before, dict):
-        has_same_keys = type(after) is dict and before.keys() == after.keys()
-        return has_same_keys and all(is_same(before[key], after[key]) for key in before)
+        has_its_keys = type(after) is dict and before.keys() <= after.keys()
+        return has_its_keys and all(is_same(before.get(key), after[key]) for key in after)
     if isinstance(before, np.number | np.bool_) and not isinstance(before, np.timedelta64):
         before = before.item()
     if isinstance(before, dt.datetime) and isinstance(after, dt.datetime) and before.tzinfo and after.tzinfo:

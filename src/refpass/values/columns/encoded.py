@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 
 from refpass.errors import about
@@ -20,17 +21,32 @@ Layout = dict[str, Any]
 ColumnSpec = dict[str, Any]
 # Which rows of the stored value were read.
 Positions = range | NDArray[np.int64]
-_KEY = b"refpass"
+LAYOUT_KEY = b"refpass"
 _PLACEHOLDER = "__rows__"
+# The starts of two kinds of name that no column of a user's has.
+_SHOWN, _GAPS = "\0shown ", "\0gaps "
+
+
+class EncodedColumn(NamedTuple):
+    """`data` may also be a NumPy array, or anything with `nbytes` whose slices are Arrow arrays, to save memory."""
+
+    data: pa.Array | Array
+    spec: ColumnSpec
+    shown: pa.Array | None = None  # what outside readers see in place of `data`
+    gaps: pa.Array | None = None  # for each row, which of `spec["markers"]` stands for its missing value
+
+    def with_spec(self, **more: Any) -> "EncodedColumn":
+        return self._replace(spec=self.spec | more)
 
 
 @dataclass
 class EncodedTable:
-    """`layout["fields"]` has a spec for each column. All kinds share three of its keys:
+    """`layout["fields"]` has a spec for each column. All kinds share four of its keys:
 
     label: what the user calls the column, where that is not its name in the file.
     hidden: it is part of every selection, as an index is.
     coded: the stored values are not the user's, so a filter must decode them.
+    aside: only Python needs it, so a file keeps it outside its columns.
     """
 
     rows: int
@@ -42,10 +58,13 @@ class EncodedTable:
     def __post_init__(self) -> None:
         self.layout["fields"] = {}
 
-    def add(self, name: str, label: Hashable, data: pa.Array | Array, spec: ColumnSpec) -> None:
-        """`data` may also be a NumPy array, or anything with `nbytes` whose slices are Arrow arrays, to save memory."""
-        self.columns[name] = data
-        self.layout["fields"][name] = spec if type(label) is str and label == name else spec | {"label": label}
+    def add(self, name: str, label: Hashable, column: EncodedColumn) -> None:
+        spec = column.spec if type(label) is str and label == name else column.spec | {"label": label}
+        self.columns[name], self.layout["fields"][name] = column.data, spec
+        if column.shown is not None:
+            self.columns[_SHOWN + name], self.layout["fields"][name] = column.shown, spec | {"aside": True}
+        if column.gaps is not None:
+            self.add(_GAPS + name, _GAPS + name, EncodedColumn(column.gaps, {"hidden": True, "aside": True}))
 
     @cached_property
     def nbytes(self) -> int:
@@ -76,17 +95,21 @@ class EncodedTable:
     @cached_property
     def _metadata(self) -> dict[bytes, bytes]:
         with about("the labels or attrs"):
-            return {} if self.plain else self.metadata | {_KEY: tagged_json.dumps(self.layout, convert_models=False)}
+            return (
+                {} if self.plain else self.metadata | {LAYOUT_KEY: tagged_json.dumps(self.layout, convert_models=False)}
+            )
 
     @property
     def version(self) -> int:
         """The oldest format version that reads it exactly. Any part of the layout may ask for 2."""
-        text = self._metadata.get(_KEY, b"")
+        if names_aside(self.layout):
+            return 3
+        text = self._metadata.get(LAYOUT_KEY, b"")
         return 2 if b'"version":2' in text or b'"level_order":' in text else tagged_json.version_of(text)
 
     def stored_layout(self) -> Layout:
         """The layout as a reader gets it, which shares nothing with the value."""
-        layout: Layout = tagged_json.loads(self._metadata[_KEY])
+        layout: Layout = tagged_json.loads(self._metadata[LAYOUT_KEY])
         return layout
 
     def take(self, start: int, stop: int) -> pa.Table:
@@ -96,8 +119,44 @@ class EncodedTable:
 
     def describe(self) -> list[tuple[str, str]]:
         """The schema for the reference: the file's columns, with Arrow's names for their types."""
-        types = {name: value_type(to_array(data[:0]).type) for name, data in self.columns.items()}
+        names = _names_in_a_file(list(self.columns), self.layout)
+        types = {name: value_type(to_array(self.columns[own][:0]).type) for own, name in names.items()}
         return [(name, str(arrow_type).replace("large_", "")) for name, arrow_type in types.items()]
+
+
+def names_aside(layout: Layout) -> list[str]:
+    return [name for name, spec in layout["fields"].items() if spec.get("aside")]
+
+
+def _names_in_a_file(names: list[str], layout: Layout) -> dict[str, str]:
+    aside = set(names_aside(layout))
+    return {name: name.removeprefix(_SHOWN) for name in names if name not in aside}
+
+
+def for_a_file(table: pa.Table, layout: Layout) -> tuple[pa.Table, pa.Table | None]:
+    """What `take` gave, as the columns that every reader sees, and those that are kept aside."""
+    if not (aside := names_aside(layout)):
+        return table, None
+    names = _names_in_a_file(table.column_names, layout)
+    shown = table.select(list(names)).rename_columns(list(names.values()))
+    shown = shown if names else pa.table({_PLACEHOLDER: pa.nulls(table.num_rows)})
+    numbered = table.select(aside).rename_columns([str(number) for number in range(len(aside))])
+    return shown.replace_schema_metadata(table.schema.metadata), numbered.replace_schema_metadata()
+
+
+def is_internal(name: str, layout: Layout) -> bool:
+    """Whether a column is neither one of the user's nor part of an index."""
+    return name.startswith("\0") or name == layout.get("shape_column")
+
+
+def with_gaps(cells: Any, table: pa.Table, layout: Layout, name: str) -> Any:
+    """A column's decoded cells, a list or an array, with each missing value marked as it was."""
+    if (markers := layout["fields"][name].get("markers")) and _GAPS + name in table.column_names:
+        column = table[_GAPS + name]
+        codes = (pc.list_flatten(column) if column.type.num_fields else column).to_numpy()
+        for row in np.flatnonzero(codes).tolist():
+            cells[row] = markers[codes[row]]
+    return cells
 
 
 class EncodedRows(NamedTuple):
@@ -158,12 +217,8 @@ def to_numpy(column: pa.ChunkedArray, dtype: DTypeLike) -> Array:
     return array
 
 
-def has_layout(schema: pa.Schema) -> bool:
-    return _KEY in (schema.metadata or {})
-
-
 def layout_of(schema: pa.Schema) -> Layout:
-    text = (schema.metadata or {}).get(_KEY)
+    text = (schema.metadata or {}).get(LAYOUT_KEY)
     if text is None:
         return {"plain": True, "fields": {name: {} for name in schema.names if name != _PLACEHOLDER}}
     layout: Layout = tagged_json.loads(text)
@@ -189,7 +244,7 @@ def joined_schema(schemas: list[pa.Schema]) -> pa.Schema | None:
         return None
     if layouts[0].get("plain"):
         return schemas[0]
-    return schemas[0].with_metadata(schemas[0].metadata | {_KEY: texts.pop()})
+    return schemas[0].with_metadata(schemas[0].metadata | {LAYOUT_KEY: texts.pop()})
 
 
 def label_of(name: str, layout: Layout) -> Any:

@@ -9,7 +9,16 @@ import pyarrow as pa
 from refpass.errors import LossyValue, NotATable, about, brief
 from refpass.values import models, plain, tagged_json
 from refpass.values.columns import cells
-from refpass.values.columns.encoded import EncodedTable, Layout, Positions, label_of, unique_names, visible
+from refpass.values.columns.encoded import (
+    EncodedColumn,
+    EncodedTable,
+    Layout,
+    Positions,
+    label_of,
+    unique_names,
+    visible,
+    with_gaps,
+)
 from refpass.values.dtypes.arrow import table_of
 from refpass.values.type_names import type_name
 
@@ -73,18 +82,21 @@ def encode(value: Any) -> EncodedTable:
     *names, keys_column = unique_names([*columns, "__keys__"])
     for name, (label, column) in zip(names, columns.items(), strict=True):
         with about(f"column {brief(label)}"):
-            encoded.add(name, label, *cells.encode(column, convert_to_plain=True))
+            encoded.add(name, label, cells.encode(column, of_records=True))
     key_orders = {keys: number for number, keys in enumerate(dict.fromkeys(map(tuple, rows)))}
     if len(key_orders) > 1:  # remember which keys each record has, and in what order
         numbers = pa.array([key_orders[tuple(row)] for row in rows], pa.int32())
-        encoded.add(keys_column, keys_column, numbers, {"hidden": True})
+        encoded.add(keys_column, keys_column, EncodedColumn(numbers, {"hidden": True, "aside": True}))
         encoded.layout |= {"shapes": [list(keys) for keys in key_orders], "shape_column": keys_column}
     return encoded
 
 
 def decode(table: pa.Table, layout: Layout, positions: Positions) -> list[Record]:
     fields = layout["fields"]
-    columns = {label_of(name, layout): cells.decode(table[name], fields[name]) for name in visible(table, layout)}
+    columns = {
+        label_of(name, layout): with_gaps(cells.decode(table[name], fields[name]), table, layout, name)
+        for name in visible(table, layout)
+    }
     rows = from_columns(list(columns), list(columns.values()), len(positions))
     if "shapes" not in layout:
         return rows

@@ -1,5 +1,7 @@
 """Arrow's schemas as bytes, and small helpers for its types."""
 
+from collections.abc import Callable
+
 import pyarrow as pa
 
 # What Arrow raises when a type cannot hold a value. Its base class would include running out of memory.
@@ -44,20 +46,38 @@ def value_type(arrow_type: pa.DataType) -> pa.DataType:
     return arrow_type.value_type if pa.types.is_dictionary(arrow_type) else arrow_type
 
 
-def in_microseconds(arrow_type: pa.DataType) -> pa.DataType:
-    """The type with no nanoseconds at any depth, and with every duration in microseconds."""
-    if pa.types.is_duration(arrow_type):
-        return pa.duration("us")
-    if getattr(arrow_type, "unit", None) == "ns":
-        return pa.timestamp("us", arrow_type.tz) if pa.types.is_timestamp(arrow_type) else pa.time64("us")
+def change_leaves(arrow_type: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
+    """The type with each type in it changed, at any depth."""
+
+    def changed(field: pa.Field) -> pa.Field:
+        return field.with_type(change_leaves(field.type, change))
+
     if pa.types.is_struct(arrow_type):
-        return pa.struct([field.with_type(in_microseconds(field.type)) for field in arrow_type])
+        return pa.struct(map(changed, arrow_type))
     if pa.types.is_map(arrow_type):
-        return pa.map_(in_microseconds(arrow_type.key_type), in_microseconds(arrow_type.item_type))
+        return pa.map_(changed(arrow_type.key_field), changed(arrow_type.item_field))
     if pa.types.is_list(arrow_type) or pa.types.is_large_list(arrow_type):
-        field = arrow_type.value_field.with_type(in_microseconds(arrow_type.value_type))
-        return pa.list_(field) if pa.types.is_list(arrow_type) else pa.large_list(field)
-    return arrow_type
+        return (pa.list_ if pa.types.is_list(arrow_type) else pa.large_list)(changed(arrow_type.value_field))
+    return change(arrow_type)
+
+
+def in_microseconds(arrow_type: pa.DataType) -> pa.DataType:
+    """The type with no nanoseconds, and with every duration in microseconds."""
+
+    def change(leaf: pa.DataType) -> pa.DataType:
+        if pa.types.is_duration(leaf):
+            return pa.duration("us")
+        if getattr(leaf, "unit", None) != "ns":
+            return leaf
+        return pa.timestamp("us", leaf.tz) if pa.types.is_timestamp(leaf) else pa.time64("us")
+
+    return change_leaves(arrow_type, change)
+
+
+def without_offset(arrow_type: pa.DataType) -> pa.DataType:
+    """A zone such as +05:30 as UTC, which holds the same instants. Polars refuses a whole file that has one."""
+    has_offset = pa.types.is_timestamp(arrow_type) and (arrow_type.tz or "Z")[0] in "+-"
+    return pa.timestamp(arrow_type.unit, "UTC") if has_offset else arrow_type
 
 
 def table_of(columns: list[pa.ChunkedArray], names: list[str], rows: int) -> pa.Table:

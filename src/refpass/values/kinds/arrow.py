@@ -1,15 +1,15 @@
 """Arrow tables and record batches. The other kinds convert to one another through them."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from refpass.errors import LossyValue, about, brief
 from refpass.values.columns import cells
-from refpass.values.columns.arrow import decode_column, encode_column, ordered_entries
+from refpass.values.columns.arrow import decode_column, encode_column, entries_of, ordered_entries
 from refpass.values.columns.encoded import EncodedTable, Layout, Positions, unique_names, visible
-from refpass.values.dtypes.arrow import CONVERSION_ERRORS, TEXT_TYPES, pack, table_of, unpack, value_type
+from refpass.values.dtypes.arrow import CONVERSION_ERRORS, TEXT_TYPES, change_leaves, pack, table_of, unpack, value_type
 from refpass.values.kinds.protocol import ColumnTraits, Kind, join_conflict
 
 
@@ -23,7 +23,7 @@ class ArrowTable(Kind):
         labels = table.column_names
         for name, label, column in zip(unique_names(labels), labels, table.columns, strict=True):
             with about(f"column {brief(label)}"):
-                encoded.add(name, label, *encode_column(column))
+                encoded.add(name, label, encode_column(column))
         return encoded
 
     def decode(self, table: pa.Table, layout: Layout, positions: Positions) -> Any:
@@ -88,46 +88,86 @@ def _original_type(layout: Layout, name: str) -> pa.DataType:
 
 def column_traits(label: Hashable, column: pa.ChunkedArray) -> ColumnTraits | None:
     if pa.types.is_dictionary(column.type) and column.type.ordered:
-        entries = pa.chunked_array([chunk.dictionary for chunk in column.chunks], column.type.value_type)
-        return ColumnTraits(label, category_order=cells.to_python(entries.unique()))
+        return ColumnTraits(label, category_order=cells.to_python(entries_of(column)))
     return ColumnTraits(label, is_float32=True) if value_type(column.type) in (pa.float16(), pa.float32()) else None
 
 
+class Outline(NamedTuple):
+    """What a join needs to know about a piece to choose the types."""
+
+    schema: pa.Schema
+    all_missing: frozenset[str]
+
+
+def outline_of(table: pa.Table) -> Outline:
+    columns = zip(table.column_names, table.columns, strict=True)
+    return Outline(table.schema, frozenset(name for name, column in columns if column.null_count == len(column)))
+
+
 def join_tables(tables: list[pa.Table]) -> pa.Table:
-    names = list(dict.fromkeys(name for table in tables for name in table.column_names))
-    if names and all(table.schema == tables[0].schema for table in tables):
-        return pa.concat_tables(tables)
-    if any(len(set(table.column_names)) < table.num_columns for table in tables):
-        raise LossyValue("pieces with repeated column names differ in schema. Give each column its own name.")
-    columns = [_join_column(name, [_column_or_nulls(t, name, t.num_rows) for t in tables]) for name in names]
-    return table_of(columns, names, sum(table.num_rows for table in tables))
+    schema = common_schema(list(map(outline_of, tables)))
+    if not schema.names:
+        return table_of([], [], sum(table.num_rows for table in tables))
+    return pa.concat_tables([with_schema(table, schema) for table in tables])
+
+
+def common_schema(pieces: list[Outline]) -> pa.Schema:
+    first = pieces[0].schema
+    if all(piece.schema == first for piece in pieces) and len(set(first.names)) < len(first):
+        return first
+    fields: dict[str, list[tuple[pa.Field, bool]]] = {}
+    for schema, all_missing in pieces:
+        if len(set(schema.names)) < len(schema):
+            raise LossyValue("pieces with repeated column names differ in schema. Give each column its own name.")
+        for field in schema:
+            fields.setdefault(field.name, []).append((field, field.name not in all_missing))
+    is_same = all(piece.schema == first for piece in pieces)
+    common = [_common_field(found, is_nullable=not is_same) for found in fields.values()]
+    return pa.schema(common, first.metadata if is_same else None)
+
+
+def _common_field(found: list[tuple[pa.Field, bool]], *, is_nullable: bool) -> pa.Field:
+    """`found` has the column's field in each piece, and whether it has a value there."""
+    typed = [field for field, _ in found if field.type != pa.null()]
+    fields = [field for field, has_values in found if has_values] or typed[:1] or [found[0][0]]
+    first = fields[0].with_nullable(True) if is_nullable else fields[0]
+    types = list(dict.fromkeys(field.type for field in fields))
+    if len(types) == 1:
+        return first if all(field.metadata == first.metadata for field in fields) else first.remove_metadata()
+    try:
+        schemas = [pa.schema({first.name: value_type(each)}) for each in types]
+        common = pa.unify_schemas(schemas, promote_options="permissive")[0]
+        return common if "decimal256" in str(types) else common.with_type(change_leaves(common.type, _in_38_digits))
+    except CONVERSION_ERRORS:
+        raise join_conflict(first.name, list(map(value_type, types))) from None
+
+
+def _in_38_digits(arrow_type: pa.DataType) -> pa.DataType:
+    """Few engines have wider decimals, and few values need the digits that Arrow adds to be safe."""
+    return pa.decimal128(38, arrow_type.scale) if pa.types.is_decimal256(arrow_type) else arrow_type
+
+
+def with_schema(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """A piece with the common schema, and every value unchanged."""
+    if table.schema == schema:
+        return pa.table(table.columns, schema=schema)
+    columns = []
+    for field in schema:
+        column = _column_or_nulls(table, field.name, table.num_rows)
+        try:
+            is_empty = column.null_count == len(column)
+            columns.append(pa.nulls(len(column), field.type) if is_empty else _cast_exactly(column, field.type))
+        except CONVERSION_ERRORS:
+            raise join_conflict(field.name, [value_type(column.type), field.type]) from None
+    return pa.table(columns, schema=schema)
 
 
 def _column_or_nulls(table: pa.Table, name: str, rows: int) -> pa.ChunkedArray:
     return table[name] if name in table.schema.names else pa.chunked_array([pa.nulls(rows)])
 
 
-def _join_column(name: str, columns: list[pa.ChunkedArray]) -> pa.ChunkedArray:
-    with_values = [column for column in columns if column.null_count < len(column)]
-    typed = [column for column in columns if column.type != pa.null()]
-    types = list(dict.fromkeys(column.type for column in with_values or typed[:1] or columns))
-    if len(types) > 1:
-        types = list(map(value_type, types))
-    try:
-        common = pa.unify_schemas([pa.schema({name: each}) for each in types], promote_options="permissive")[0].type
-        chunks = []
-        for column in columns:
-            if column.null_count == len(column):
-                chunks.append(pa.nulls(len(column), common))
-            else:
-                chunks += _cast_exactly(column, common).chunks
-    except CONVERSION_ERRORS:
-        raise join_conflict(name, types) from None
-    return pa.chunked_array(chunks, common)
-
-
 def _cast_exactly(column: pa.ChunkedArray, target: pa.DataType) -> pa.ChunkedArray:
-    """Arrow's safe cast guards integers and times. It lets decimals round, text become bytes and structs gain keys."""
+    """Arrow's safe cast guards integers and times. It lets decimals round and text become bytes, also when nested."""
     source, cast = value_type(column.type), column.cast(target)
     if pa.types.is_nested(source):
         is_kept = source == target or cells.same(cells.to_python(column), cells.to_python(cast))

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from refpass.errors import LossyValue
-from refpass.values.columns import cells, records
-from refpass.values.columns.encoded import ColumnSpec, EncodedTable, Layout, Positions, to_numpy
+from refpass.values.columns import cells, ordinary, records
+from refpass.values.columns.encoded import EncodedColumn, EncodedTable, Layout, Positions, to_numpy, with_gaps
 from refpass.values.columns.records import Record
 from refpass.values.dtypes import numpy as dtypes
 from refpass.values.dtypes.arrow import CONVERSION_ERRORS
@@ -26,8 +26,9 @@ class NumpyArray(Kind):
     def encode(self, value: Array) -> EncodedTable:
         layout = {"dtype": dtypes.describe(value.dtype), "shape": list(value.shape)}
         encoded = EncodedTable(self.count_rows(value), layout)
-        column, spec = _encode_flat(np.ascontiguousarray(value).reshape(-1))
-        encoded.add(_COLUMN, _COLUMN, _as_rows(column, value.shape), spec)
+        flat, spec, *others = _encode_flat(np.ascontiguousarray(value).reshape(-1))
+        shown, gaps = (None if each is None else _as_rows(each, value.shape) for each in others)
+        encoded.add(_COLUMN, _COLUMN, EncodedColumn(_as_rows(flat, value.shape), spec, shown, gaps))
         return encoded
 
     def decode(self, table: pa.Table, layout: Layout, positions: Positions) -> Array:
@@ -39,7 +40,8 @@ class NumpyArray(Kind):
             raw = column.combine_chunks()
             flat = np.frombuffer(raw.buffers()[1] or b"", dtype, len(raw), raw.offset * dtype.itemsize).copy()
         elif dtype.kind in "OU":
-            flat = dtypes.object_array(cells.decode(column, spec)).astype(dtype, copy=False)
+            objects = with_gaps(cells.decode(column, spec), table, layout, _COLUMN)
+            flat = dtypes.object_array(objects).astype(dtype, copy=False)
         else:
             flat = to_numpy(column, dtype)
         return flat.reshape([table.num_rows, *shape[1:]] if shape else [])
@@ -110,15 +112,19 @@ def _is_native(dtype: np.dtype[Any]) -> bool:
     return dtype.isnative and (dtype.char in "?bBhHiIlLqQfd" or dtype.name[-4:] in ("[ms]", "[us]", "[ns]"))
 
 
-def _encode_flat(flat: Array) -> tuple[pa.Array, ColumnSpec]:
+def _encode_flat(flat: Array) -> EncodedColumn:
     if _is_native(flat.dtype):
-        return pa.array(flat), {}
+        return EncodedColumn(pa.array(flat), {})
+    if flat.dtype.char in "?bBhHiIlLqQefd":  # 16-bit floats, or the other byte order
+        return EncodedColumn(pa.array(flat.astype("float32" if flat.dtype.char == "e" else flat.dtype.name)), {})
     if flat.dtype.kind in "OU":
         return cells.encode(flat.tolist())
     if not flat.itemsize:
         raise LossyValue(f"an array of {flat.dtype} holds no data. Give it a dtype with a size.")
     raw = pa.Array.from_buffers(pa.binary(flat.itemsize), len(flat), [None, pa.py_buffer(flat.tobytes())])
-    return raw, {"raw": True}
+    is_days = flat.dtype.name == "datetime64[D]"
+    shown = ordinary.column(flat.tolist() if is_days or flat.dtype.kind == "S" else list(flat))
+    return EncodedColumn(raw, {"raw": True}, shown)
 
 
 def _as_rows(flat: pa.Array, shape: tuple[int, ...]) -> pa.Array:

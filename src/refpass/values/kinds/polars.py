@@ -1,6 +1,7 @@
 """Polars frames, lazy frames and Series, stored through Arrow."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -8,11 +9,21 @@ import pyarrow as pa
 
 from refpass.errors import LossyValue, brief
 from refpass.values.columns import records
+from refpass.values.columns.arrow import category_order
 from refpass.values.columns.encoded import EncodedTable, Layout, Positions
 from refpass.values.columns.records import Record
-from refpass.values.dtypes.arrow import CONVERSION_ERRORS, TEXT_TYPES, UUID_TYPE, pack, table_of, unpack
+from refpass.values.dtypes.arrow import (
+    CONVERSION_ERRORS,
+    TEXT_TYPES,
+    UUID_TYPE,
+    change_leaves,
+    pack,
+    table_of,
+    unpack,
+    without_offset,
+)
 from refpass.values.kinds import arrow
-from refpass.values.kinds.protocol import ColumnTraits, Kind, too_many_columns
+from refpass.values.kinds.protocol import PIECE_BYTES, ColumnTraits, Kind, too_many_columns
 
 DataType = pl.DataType | pl.datatypes.DataTypeClass
 
@@ -31,7 +42,7 @@ class PolarsFrame(Kind):
         frame = self.to_frame(value)
         _check_dtypes(frame)
         # Enums go as text, because Parquet would lose their order. The layout brings them back.
-        as_text = frame.cast({name: _without_enums(dtype) for name, dtype in frame.schema.items()})
+        as_text = _cast(frame, {name: _without_enums(dtype) for name, dtype in frame.schema.items()})
         encoded = arrow.TABLE.encode(as_text.to_arrow())
         encoded.layout["polars"] = pack(frame.clear().to_arrow().schema)
         for spec, dtype in zip(encoded.layout["fields"].values(), frame.dtypes, strict=True):
@@ -45,7 +56,7 @@ class PolarsFrame(Kind):
         frame = _from_arrow(arrow.TABLE.decode(table, layout, positions))
         stored = zip(_dtypes(unpack(layout["polars"])).items(), layout["fields"].values(), strict=True)
         dtypes = {name: _with_enums(dtype, spec.get("enums", ())) for (name, dtype), spec in stored}
-        return self.from_frame(frame.cast({name: dtypes[name] for name in frame.columns}))
+        return self.from_frame(_cast(frame, dtypes))
 
     def to_arrow(self, value: Any, *, exact: bool = True) -> pa.Table:
         frame = self.to_frame(value)
@@ -53,7 +64,11 @@ class PolarsFrame(Kind):
         return frame.to_arrow()
 
     def from_arrow(self, table: pa.Table) -> Any:
-        return self.from_frame(_from_arrow(table))
+        orders = {
+            name: category_order(name, column) for name, column in zip(table.column_names, table.columns, strict=True)
+        }
+        enums = {name: pl.Enum(order) for name, order in orders.items() if order is not None}
+        return self.from_frame(_cast(_cast(_from_arrow(table), dict.fromkeys(enums, pl.String)), enums))
 
     def take(self, value: Any, start: int, stop: int) -> Any:
         return value.slice(start, stop - start)
@@ -66,7 +81,7 @@ class PolarsFrame(Kind):
         for name in joined.columns:
             dtypes = {frame.schema[name] for frame in frames if frame.schema.get(name, pl.Null) != pl.Null}
             if len(dtypes) == 1:  # Arrow does not keep an Enum
-                joined = joined.cast({name: dtypes.pop()})
+                joined = _cast(joined, {name: dtypes.pop()})
         return self.from_frame(joined)
 
     def count_rows(self, value: Any) -> int:
@@ -91,6 +106,7 @@ class PolarsFrame(Kind):
 
 class PolarsLazyFrame(PolarsFrame):
     name = "polars.LazyFrame"
+    is_lazy = True
 
     def to_frame(self, value: pl.LazyFrame) -> pl.DataFrame:
         return value.collect()
@@ -100,6 +116,28 @@ class PolarsLazyFrame(PolarsFrame):
 
     def collect(self, value: pl.LazyFrame) -> pl.LazyFrame:
         return value.collect().lazy()
+
+    def count_rows(self, value: pl.LazyFrame) -> int:
+        return int(value.select(pl.len()).collect().item())
+
+    def compute(self, value: pl.LazyFrame) -> Iterator[pl.LazyFrame]:
+        # Before 1.34, Polars cannot hand out a query's rows as they come.
+        batches = value.collect_batches() if hasattr(value, "collect_batches") else [value.collect()]
+        gathered, size, has_yielded = [], 0.0, False
+        for batch in batches:
+            gathered.append(batch)
+            if (size := size + batch.estimated_size()) >= PIECE_BYTES:
+                yield pl.concat(gathered, rechunk=False).lazy()
+                gathered, size, has_yielded = [], 0, True
+        if gathered or not has_yielded:
+            yield (
+                pl.concat(gathered, rechunk=False) if gathered else pl.DataFrame(schema=value.collect_schema())
+            ).lazy()
+
+    def saved(self, value: pl.LazyFrame, path: Path) -> pl.LazyFrame:
+        value.sink_ipc(path) if hasattr(value, "collect_batches") else value.collect().write_ipc(path)
+        with path.open("rb") as file:
+            return pl.scan_ipc(file)
 
 
 class PolarsSeries(PolarsFrame):
@@ -127,6 +165,13 @@ class PolarsSeries(PolarsFrame):
 KINDS = [PolarsFrame(), PolarsLazyFrame(), PolarsSeries()]
 
 
+def _cast(frame: pl.DataFrame, dtypes: Mapping[str, DataType]) -> pl.DataFrame:
+    """Column by column, since `frame.cast` takes a name such as `*` for a pattern."""
+    if all(dtypes.get(name, dtype) == dtype for name, dtype in frame.schema.items()):
+        return frame
+    return pl.DataFrame({each.name: each.cast(dtypes.get(each.name, each.dtype)) for each in frame})
+
+
 def _from_arrow(table: pa.Table) -> pl.DataFrame:
     if len(set(table.column_names)) < table.num_columns:
         raise LossyValue("Polars cannot hold two columns of one name. Rename one, or take a pyarrow.Table.")
@@ -142,10 +187,10 @@ def _for_polars(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
     arrow_type = column.type
     if UUID_TYPE and arrow_type == UUID_TYPE:
         return pa.array([cell and str(cell) for cell in column.to_pylist()], pa.string())
-    if pa.types.is_decimal256(arrow_type):
+    if "decimal256" in str(arrow_type):
         raise LossyValue(f"column {brief(name)}: Polars cannot hold {arrow_type}. Take a pyarrow.Table.")
-    if pa.types.is_timestamp(arrow_type) and (arrow_type.tz or "Z")[0] in "+-":
-        return column.cast(pa.timestamp(arrow_type.unit, "UTC"))
+    if (in_utc := change_leaves(arrow_type, without_offset)) != arrow_type:
+        return column.cast(in_utc)
     if pa.types.is_dictionary(arrow_type) and arrow_type.value_type not in TEXT_TYPES:
         return column.cast(arrow_type.value_type)
     return column

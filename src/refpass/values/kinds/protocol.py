@@ -5,7 +5,8 @@ A list is a kind too, and needs no pyarrow until it becomes a table. So this mod
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from refpass.errors import LossyValue, brief
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 
     from refpass.values.columns.encoded import EncodedTable, Layout, Positions
     from refpass.values.columns.records import Record
+
+PIECE_BYTES = 16 * 2**20
 
 
 class ColumnTraits(NamedTuple):
@@ -34,6 +37,8 @@ class Kind(Protocol):
     name: str
     """The class as `type_name` spells it, such as "pandas.DataFrame". References hold it."""
     is_one_column: bool = False
+    is_lazy: bool = False
+    """A value is a query, which `compute`, `collect` and `saved` each run once."""
 
     def encode(self, value: Any) -> EncodedTable:
         """The value as columns that Parquet keeps, with a layout from which `decode` gives it back exactly."""
@@ -66,6 +71,14 @@ class Kind(Protocol):
 
     def collect(self, value: Any) -> Any:
         """A lazy value with its query run, so that it does not run again each time its rows are counted."""
+        return value
+
+    def compute(self, value: Any) -> Iterator[Any]:
+        """A lazy value's rows as they come, in one or more pieces of about PIECE_BYTES."""
+        yield value
+
+    def saved(self, value: Any, path: Path) -> Any:
+        """A lazy value that reads this one's rows from a new file."""
         return value
 
     def with_columns(self, value: Any, labels: Sequence[Hashable], rows: int) -> Any:

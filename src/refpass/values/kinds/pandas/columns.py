@@ -1,6 +1,7 @@
 """One pandas column or index level as an Arrow array, and back."""
 
 from collections.abc import Hashable
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,9 +12,9 @@ import pyarrow.compute as pc
 from refpass.errors import LossyValue
 from refpass.values import zones
 from refpass.values.columns import arrow, cells
-from refpass.values.columns.encoded import ColumnSpec, to_array, to_numpy
+from refpass.values.columns.encoded import ColumnSpec, EncodedColumn, to_array, to_numpy
 from refpass.values.dtypes import pandas as dtypes
-from refpass.values.dtypes.arrow import CONVERSION_ERRORS, TEXT_TYPES, value_type
+from refpass.values.dtypes.arrow import CONVERSION_ERRORS, TEXT_TYPES, value_type, without_offset
 from refpass.values.dtypes.numpy import Array, object_array
 from refpass.values.kinds.arrow import column_traits
 from refpass.values.kinds.protocol import ColumnTraits
@@ -22,50 +23,52 @@ Column: TypeAlias = "pd.Series | pd.Index"
 Values: TypeAlias = "Array | pd.api.extensions.ExtensionArray"
 
 
-def encode(values: Column) -> tuple[pa.Array | Array, ColumnSpec]:
-    """Encode a Series or an Index. The data is an Arrow array, or a NumPy array that Arrow can take."""
+def encode(values: Column) -> EncodedColumn:
+    """Encode a Series or an Index."""
     description = dtypes.describe(values.dtype, pack_categories=True)
     try:
-        data, spec = _encode(values, description)
+        return _encode(values, description).with_spec(dtype=description)
     except CONVERSION_ERRORS as error:
         raise LossyValue(
             f"Parquet cannot hold its {values.dtype} values ({error}). Convert it with .astype()."
         ) from None
-    return data, spec | {"dtype": description}
 
 
-def _encode(values: Column, description: list[Any]) -> tuple[Any, ColumnSpec]:
+def _encode(values: Column, description: list[Any]) -> EncodedColumn:
     family, array = description[0], values.array
     if family == "numpy" and _is_native(values.dtype):
-        return _storable(values.to_numpy()), {}
+        return EncodedColumn(_storable(values.to_numpy()), {})
     if family == "zoned":
-        instants = to_array(_storable(array.tz_convert(None).to_numpy()))
-        return instants.cast(pa.timestamp(instants.type.unit, zones.for_arrow(description[2]))), {}
-    if family == "masked":
-        return pa.array(array), {}
-    if family == "string":
-        try:
-            return pa.array(array), {}
-        except UnicodeEncodeError:
-            return cells.encode(values.tolist())
+        instants = with_zone(values)
+        return EncodedColumn(instants.cast(without_offset(instants.type)), {})
+    if family in ("masked", "string"):
+        with suppress(UnicodeEncodeError):
+            return EncodedColumn(pa.array(array), {})
     if family == "arrow":
         return arrow.encode_column(array.__arrow_array__())
     if family == "period":
-        return pa.array(array.asi8, mask=array.isna()), {"coded": True}
+        return EncodedColumn(pa.array(array.asi8, mask=array.isna()), {"coded": True})
     if family == "category":
-        data, spec = encode(array.categories)
-        entries, codes = _whole(to_array(data)), pa.array(array.codes, mask=array.codes < 0)
-        # Only a dictionary of text comes back from Parquet as one, and a wide index suits every part.
-        column = (
-            entries.take(codes)
-            if entries.type not in TEXT_TYPES
-            else pa.DictionaryArray.from_arrays(codes.cast("int32"), entries)
-        )
-        own = {"entries": spec | {"dtype": None}, "coded": bool(spec.get("coded"))}
-        return column, own | ({"version": 2} if isinstance(description[2], bytes) else {})
+        column = _encode_categorical(array)
+        return column.with_spec(version=2) if isinstance(description[2], bytes) else column
     if family == "sparse" and _is_plain_sparse(values.dtype):
-        return _Dense(array), {}
+        return EncodedColumn(_Dense(array), {})
     return cells.encode(values.tolist())
+
+
+def with_zone(values: Column) -> pa.Array:
+    instants = to_array(_storable(values.array.tz_convert(None).to_numpy()))
+    return instants.cast(pa.timestamp(instants.type.unit, zones.for_arrow(zones.describe(values.dtype.tz))))
+
+
+def _encode_categorical(array: pd.Categorical) -> EncodedColumn:
+    data, spec, shown, _ = encode(array.categories)
+    entries, codes = _whole(to_array(data)), pa.array(array.codes, mask=array.codes < 0)
+    # Only a dictionary of text comes back from Parquet as one, and a wide index suits every part.
+    is_text = entries.type in TEXT_TYPES
+    column = pa.DictionaryArray.from_arrays(codes.cast("int32"), entries) if is_text else entries.take(codes)
+    own = {"entries": spec | {"dtype": None}, "coded": bool(spec.get("coded"))}
+    return EncodedColumn(column, own, None if shown is None else shown.take(codes))
 
 
 def _is_plain_sparse(dtype: dtypes.Dtype) -> bool:
@@ -132,7 +135,7 @@ def decode(column: pa.ChunkedArray, spec: ColumnSpec) -> Values:
         return _decode_many_categories(column, dtype)
     if family == "category":
         return _decode_categorical(column, dtype, spec["entries"] | {"dtype": spec["dtype"][1]})
-    if column.type in TEXT_TYPES and spec.keys() <= {"dtype", "label", "hidden"}:
+    if column.type in TEXT_TYPES and spec.keys().isdisjoint({"cells", "missing"}):
         return to_numpy(column, object)
     objects = object_array(cells.decode(column, spec))
     return objects.astype(dtype, copy=False) if isinstance(dtype, np.dtype) else pd.array(objects, dtype)
@@ -172,7 +175,7 @@ def to_masked(column: pa.ChunkedArray, numpy_dtype: np.dtype[Any]) -> Values:
 
 def _decode_many_categories(column: pa.ChunkedArray, dtype: pd.CategoricalDtype) -> Values:
     """A file's dictionary is usually the categories themselves, and its indices are then the codes."""
-    entries = _whole(to_array(encode(dtype.categories)[0])).cast(value_type(column.type))
+    entries = _whole(to_array(encode(dtype.categories).data)).cast(value_type(column.type))
     codes = []
     for chunk in column.chunks if pa.types.is_dictionary(column.type) else ():
         is_same = chunk.dictionary.equals(entries)

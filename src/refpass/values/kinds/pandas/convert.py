@@ -2,6 +2,7 @@
 
 import datetime as dt
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -61,13 +62,19 @@ def _column_to_arrow(column: Column, label: Hashable, exact: bool) -> pa.Array:
     if isinstance(column.dtype, pd.ArrowDtype):
         return column.array.__arrow_array__()
     if column.dtype != np.dtype(object):
-        try:
-            data, spec = columns.encode(column)
-            if not spec.get("coded"):
-                return to_array(data)
-        except LossyValue:  # a dtype from another library may still have plain cells
-            pass
+        with suppress(LossyValue):  # a dtype from another library may still have plain cells
+            if isinstance(column.dtype, pd.DatetimeTZDtype):
+                return columns.with_zone(column)
+            encoded = columns.encode(column)
+            if not encoded.spec.get("coded"):
+                is_ordered = exact and isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered
+                return _ordered(column.array) if is_ordered else to_array(encoded.data)
     return cells.to_arrow(column.tolist(), label, exact=exact)
+
+
+def _ordered(array: pd.Categorical) -> pa.Array:
+    entries = pa.table({"": to_array(columns.encode(array.categories).data)})[0].combine_chunks()
+    return pa.DictionaryArray.from_arrays(pa.array(array.codes, pa.int32(), array.codes < 0), entries, ordered=True)
 
 
 def to_records(value: Data, *, for_json: bool) -> list[Record]:

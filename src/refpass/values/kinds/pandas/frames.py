@@ -8,7 +8,17 @@ import pandas as pd
 import pyarrow as pa
 
 from refpass.errors import about, brief
-from refpass.values.columns.encoded import EncodedTable, Layout, Positions, label_of, unique_names, visible
+from refpass.values import zones
+from refpass.values.columns.encoded import (
+    ColumnSpec,
+    EncodedTable,
+    Layout,
+    Positions,
+    label_of,
+    unique_names,
+    visible,
+    with_gaps,
+)
 from refpass.values.dtypes import pandas as dtypes
 from refpass.values.kinds.pandas import axes, columns
 
@@ -39,42 +49,47 @@ def encode(value: Data) -> EncodedTable:
     encoded = EncodedTable(len(value), layout)
     for name, label, column in zip(names, labels, series, strict=False):
         with about(f"column {brief(label)}"):
-            encoded.add(name, label, *columns.encode(column))
+            encoded.add(name, label, columns.encode(column))
     for name, level in zip(names[len(labels) :], levels, strict=True):
         with about("the index"):
-            data, spec = columns.encode(level)
-            encoded.add(name, level.name, data, spec | {"hidden": True})
+            column = columns.encode(level).with_spec(hidden=True)
+            is_unnamed = level.name is None
+            encoded.add(name, level.name, column._replace(shown=None).with_spec(aside=True) if is_unnamed else column)
     encoded.metadata |= {key.encode(): text.encode() for key, text in value.attrs.get(FILE_METADATA, {}).items()}
-    encoded.metadata[b"pandas"] = _for_read_parquet(encoded, [each.dtype for each in [*series, *levels]])
+    encoded.metadata[b"pandas"] = _for_read_parquet(encoded, dict(zip(names, [*series, *levels], strict=True)))
     return encoded
 
 
-def _for_read_parquet(encoded: EncodedTable, column_dtypes: list[dtypes.Dtype]) -> bytes:
+def _for_read_parquet(encoded: EncodedTable, by_name: dict[str, columns.Column]) -> bytes:
     """pandas' own metadata, so that `pd.read_parquet` restores the index and nullable dtypes without refpass."""
-    index = encoded.layout["index"]
-    entries = []
-    for (name, spec), dtype in zip(encoded.layout["fields"].items(), column_dtypes, strict=True):
-        restorable = spec["dtype"][0] in ("masked", "period", "string") and "cells" not in spec
-        is_unnamed_index = spec.get("hidden") and spec.get("label", name) is None
-        entries.append(
-            {
-                "name": None if is_unnamed_index else name,
-                "field_name": name,
-                "pandas_type": "object",
-                "numpy_type": str(dtype) if restorable else "object",
-                "metadata": None,
-            }
-        )
-    described = index["columns"]
-    if not described:
+    index, fields = encoded.layout["index"], encoded.layout["fields"]
+    unnamed = {name for name in index["columns"] if label_of(name, encoded.layout) is None}
+    entries = [_entry(name, column.dtype, fields[name]) for name, column in by_name.items() if name not in unnamed]
+    described = [name for name in index["columns"] if name not in unnamed]
+    if not index["columns"]:
         bounds = dict(zip(("start", "stop", "step"), index["range"], strict=True))
         described = [{"kind": "range", "name": None, **bounds}]
     return json.dumps({"index_columns": described, "column_indexes": [], "columns": entries}).encode()
 
 
+def _entry(name: str, dtype: dtypes.Dtype, spec: ColumnSpec) -> dict[str, Any]:
+    """fastparquet goes by `numpy_type` for every column, and pyarrow only for extension dtypes."""
+    family = spec["dtype"][0]
+    entry = {"name": name, "field_name": name, "pandas_type": "object", "numpy_type": "object", "metadata": None}
+    if family == "zoned":
+        zone = {"timezone": zones.for_arrow(spec["dtype"][2])}
+        return entry | {"pandas_type": "datetimetz", "numpy_type": f"datetime64[{dtype.unit}]", "metadata": zone}
+    is_restorable = family in ("numpy", "masked", "period", "string") and "cells" not in spec
+    return entry | {"numpy_type": dtype.name if family == "numpy" else str(dtype)} if is_restorable else entry
+
+
+def _decode_column(table: pa.Table, layout: Layout, name: str) -> columns.Values:
+    return with_gaps(columns.decode(table[name], layout["fields"][name]), table, layout, name)
+
+
 def decode(table: pa.Table, layout: Layout, positions: Positions, *, as_series: bool) -> Data:
     fields, names = layout["fields"], visible(table, layout)
-    arrays = [columns.decode(table[name], fields[name]) for name in names]
+    arrays = [_decode_column(table, layout, name) for name in names]
     if as_series:
         value = pd.Series(arrays[0], dtype=arrays[0].dtype, name=label_of(names[0], layout), copy=False)
     else:
@@ -111,5 +126,5 @@ def _decode_index(table: pa.Table, layout: Layout, positions: Positions) -> pd.I
         if not isinstance(positions, range):
             return index[positions]
         return index if len(positions) == len(index) else index[positions.start : positions.stop]
-    arrays = [columns.decode(table[name], layout["fields"][name]) for name in axis["columns"]]
+    arrays = [_decode_column(table, layout, name) for name in axis["columns"]]
     return axes.rebuild([pd.Index(a, a.dtype, tupleize_cols=False) for a in arrays], axis, isinstance(positions, range))

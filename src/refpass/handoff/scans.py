@@ -1,0 +1,112 @@
+"""A table as a lazy argument: for Polars, DuckDB or Arrow. Each scans verified copies on the local disk."""
+
+import glob
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from refpass.errors import LossyValue, brief, spooling
+from refpass.handoff.annotations import Scan
+from refpass.values.columns.arrow import category_order
+from refpass.values.dtypes.arrow import CONVERSION_ERRORS, in_microseconds, value_type
+from refpass.values.spool import Spool
+
+# DuckDB's default connection is for one thread at a time.
+_duckdb_lock = threading.Lock()
+
+
+def of_spool(spool: Spool, scan: Scan, folder: Path) -> Any:
+    if scan is Scan.POLARS:
+        import polars as pl
+
+        return pl.scan_ipc(spool.files(), glob=False, hive_partitioning=False)
+    if scan is Scan.DATASET:
+        import pyarrow.dataset
+
+        return pyarrow.dataset.dataset(spool.files(), spool.schema, format="ipc")
+    if scan is Scan.READER:
+        files = map(pa.OSFile, spool.files())
+        return pa.RecordBatchReader.from_batches(spool.schema, _batches_of(files))
+    return _relation_on_disk(spool, folder / "table.parquet")
+
+
+def of_table(table: pa.Table, scan: Scan) -> Any:
+    """For a table that is in memory anyway."""
+    if scan is Scan.DATASET:
+        import pyarrow.dataset
+
+        return pyarrow.dataset.dataset(table)
+    if scan is Scan.READER:
+        return table.to_reader()
+    import duckdb
+
+    orders: dict[str, list[Any]] = {}
+    with _duckdb_lock:
+        return _with_types(duckdb.from_arrow(_for_duckdb(table, orders)), table.schema, orders)
+
+
+def _batches_of(files: Iterator[pa.OSFile]) -> Iterator[pa.RecordBatch]:
+    for file in files:
+        with file:
+            yield from pa.ipc.open_file(file).read_all().to_batches()
+
+
+def _relation_on_disk(spool: Spool, path: Path) -> Any:
+    """From Parquet, since DuckDB holds more and more of an Arrow dataset in memory."""
+    import duckdb
+
+    orders: dict[str, list[Any]] = {}
+    schema = _for_duckdb(spool.schema.empty_table(), {}).schema
+    with spooling(), pq.ParquetWriter(path, schema, compression="none", use_dictionary=False) as writer:
+        for table in spool.drain():
+            writer.write_table(_for_duckdb(table, orders), row_group_size=2**17)
+    with _duckdb_lock:
+        return _with_types(duckdb.read_parquet(glob.escape(str(path)), hive_partitioning=False), spool.schema, orders)
+
+
+def _for_duckdb(table: pa.Table, orders: dict[str, list[Any]]) -> pa.Table:
+    """The table in types that DuckDB reads unchanged. `orders` collects the ordered categories."""
+    names = table.column_names
+    if len({name.lower() for name in names}) < len(names) or "" in names or not names:
+        raise LossyValue(
+            f"DuckDB needs columns whose names differ by more than case, and these are {brief(names, 300)}. "
+            "Choose some with refpass.Read(columns=[...]), or take a pyarrow.Table."
+        )
+    columns = []
+    for name, column in zip(names, table.columns, strict=True):
+        if order := category_order(name, column):
+            orders[name] = list(dict.fromkeys([*orders.get(name, ()), *order]))
+        arrow_type = value_type(column.type)
+        try:
+            if "decimal256" in str(arrow_type):
+                raise ValueError("it has more than 38 digits")
+            column = column.cast(arrow_type if arrow_type == pa.timestamp("ns") else in_microseconds(arrow_type))
+        except CONVERSION_ERRORS as error:
+            raise LossyValue(
+                f"column {brief(name)}: DuckDB would round {arrow_type} ({brief(str(error))}). "
+                "Round it in the producer, or take a pyarrow.Table."
+            ) from None
+        columns.append(column.cast(pa.int64()) if pa.types.is_duration(arrow_type) else column)
+    return pa.table(columns, names=names)
+
+
+def _with_types(relation: Any, schema: pa.Schema, orders: dict[str, list[Any]]) -> Any:
+    """Parquet has no durations and no order of categories."""
+    expressions = []
+    for field in schema:
+        name = expression = _quoted(field.name, '"')
+        if field.name in orders:
+            categories = ", ".join(_quoted(each, "'") for each in orders[field.name])
+            expression = f"CAST({name} AS ENUM ({categories}))"
+        elif pa.types.is_duration(value_type(field.type)):
+            expression = f"to_microseconds({name})"
+        expressions.append(f"{expression} AS {name}")
+    return relation.project(", ".join(expressions))
+
+
+def _quoted(text: str, mark: str) -> str:
+    return mark + text.replace(mark, 2 * mark) + mark
