@@ -4,7 +4,7 @@ UV := .cache/uv/bin/uv
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test lint bench cluster-test servers
+.PHONY: demo test lint bench cluster-test spark-check servers
 
 demo: .venv/.demo
 	$(BIN)/python examples/demo.py
@@ -23,6 +23,11 @@ bench: .venv/.dev servers
 
 cluster-test: .venv/.dev servers
 	$(BIN)/pytest tests/cluster --cluster $(ARGS)
+
+spark-check: .venv/.dev
+	$(UV) pip install --quiet --python .venv --target .cache/spark/3.4 'pyspark==3.4.*'
+	$(UV) pip install --quiet --python .venv --target .cache/spark/newest --upgrade pyspark
+	$(BIN)/pytest tests/formats/test_conformance_of_readers.py -k spark $(ARGS)
 
 # With these, `make test` also covers MinIO, Azure, PostgreSQL, MariaDB and the browser.
 servers: .cache/minio .cache/azurite

@@ -11,7 +11,7 @@ import refpass
 from refpass import cli as command_line
 from refpass import reference
 from refpass.airflow.provider import OPTIONS
-from tests.rig import airflow, policies
+from tests.rig import airflow, database, policies
 from tests.rig.servers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -24,8 +24,11 @@ def blocks(page, language):
 @pytest.mark.skipif(airflow.VERSION < (3, 0), reason="the docs use the imports of Airflow 3")
 @pytest.mark.parametrize("bucket", ["s3"], indirect=True)
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
-def test_python_runs_and_its_dags_are_green(page, bucket, base, tmp_path, monkeypatch):
+def test_python_runs_and_its_dags_are_green(page, bucket, base, tmp_path, monkeypatch, request):
     """The blocks of a page are one DAG file. Those for a notebook or a test run after its DAGs."""
+    if 'Connection.get("warehouse")' in page.read_text():
+        url = database.create(request.getfixturevalue("postgres_server"))
+        monkeypatch.setenv("AIRFLOW_CONN_WAREHOUSE", url.replace("postgresql+psycopg2", "postgres"))
     listed = [block.replace("my-bucket", bucket.uri.removeprefix("s3://")) for block in blocks(page, "python")]
     later = [block for block in listed if block.startswith("# In a ") or "DAG(" not in "".join(listed)]
     (file := tmp_path / ("payments.py" if page.stem == "testing" else "page.py")).write_text(

@@ -1,7 +1,10 @@
 """Every common reader sees what the consumer gets. Where a reader cannot, it makes the same of `to_parquet`'s file."""
 
 import datetime as dt
+import os
+import re
 import subprocess
+import sys
 from collections.abc import Mapping
 from decimal import Decimal
 from uuid import UUID
@@ -178,3 +181,36 @@ def test_the_oldest_pyarrow_reads_the_same(stored):
         theirs, ours = pa.ipc.open_file(f"{path}.arrow").read_all(), pq.ParquetFile(path).read()
         assert str(theirs.slice(0, 100).to_pydict()) == str(ours.slice(0, 100).to_pydict()), path
         assert theirs.num_rows == ours.num_rows
+
+
+COPY_WITH_SPARK = """
+import sys
+from pyspark.sql import SparkSession
+
+settings = {"driver.host": "127.0.0.1", "driver.bindAddress": "127.0.0.1", "ui.enabled": "false"}
+settings |= {"sql.parquet.outputTimestampType": "TIMESTAMP_MICROS", "sql.caseSensitive": "true"}
+settings |= {f"sql.parquet.datetimeRebaseModeIn{way}": "CORRECTED" for way in ("Read", "Write")}
+spark = SparkSession.builder.master("local[1]").config(map={f"spark.{k}": v for k, v in settings.items()}).getOrCreate()
+for path in sys.argv[2:]:
+    try:
+        spark.read.parquet(path).coalesce(1).write.parquet(f"{path}.{sys.argv[1]}")
+    except Exception as error:
+        print(path, str(error)[:300])
+"""
+
+
+@pytest.mark.parametrize("version", ["3.4", "newest"])
+def test_spark_reads_the_same(version, stored, tmp_path):
+    if not (packages := ROOT / ".cache/spark" / version).exists():
+        pytest.skip("this runs in `make spark-check`")
+    types_that_spark_lacks = re.compile(r"timestamp\[ns|time(32|64)\[|decimal256")
+    paths = [ref["path"] for (_, size), ref in stored.items() if size == "large"]
+    paths = [path for path in paths if not types_that_spark_lacks.search(str(pq.read_schema(path).types))]
+    env = {**os.environ, "PYTHONPATH": str(packages), "SPARK_LOCAL_IP": "127.0.0.1", "TZ": "UTC"}
+    command = [sys.executable, "-c", COPY_WITH_SPARK, version, *paths]
+    assert subprocess.run(command, env=env, cwd=tmp_path, check=True, capture_output=True, text=True).stdout == ""
+    for path in paths:
+        theirs, ours = pq.read_table(f"{path}.{version}"), pq.ParquetFile(path).read()
+        for found, expected in zip(theirs.columns, ours.columns, strict=True):
+            has_no_parquet_type = pa.types.is_duration(expected.type) or isinstance(expected.type, pa.BaseExtensionType)
+            assert has_no_parquet_type or plain(found.to_pylist()) == plain(expected.to_pylist()), path

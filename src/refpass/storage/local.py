@@ -5,15 +5,17 @@ import os
 import socket
 import stat
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from refpass.errors import MissingData, StorageError
 from refpass.formats.checksums import Buffer
-from refpass.storage import names
+from refpass.storage import names, threads
 from refpass.storage.store import ObjectInfo, Progress, usable_cpus
 
 _MAX_WORKERS = 8
+_SYNC_BYTES = 12 * 2**20
 _REMEDIES = {
     errno.ENOSPC: "Free some space, for example with `refpass prune`, or use another disk.",
     errno.EDQUOT: "Free some space, for example with `refpass prune`, or raise the quota.",
@@ -49,14 +51,20 @@ class LocalStore:
     def writer(self, uri: str) -> Iterator[Callable[[Buffer], None]]:
         temporary = names.temporary(uri)
 
-        def write(data: Buffer) -> None:
-            with _explained("write", uri):
-                self._written.add(file.write(data), uri)
-
         with _explained("write", uri):
             file = _create(temporary)
         try:
-            yield write
+            with _EarlySync(file) as sync:
+
+                def write(data: Buffer) -> None:
+                    with _explained("write", uri):
+                        size = file.write(data)
+                        sync.add(size)
+                    self._written.add(size, uri)
+
+                yield write
+                with _explained("write", uri):
+                    sync.wait()
             with _explained("write", uri):
                 file.flush()
                 os.fsync(file.fileno())
@@ -85,6 +93,26 @@ class LocalStore:
                     with suppress(FileNotFoundError):
                         status = entry.stat()
                         yield ObjectInfo(entry.path, status.st_size, status.st_mtime)
+
+
+class _EarlySync(threads.Pool):
+    """A large file goes to the disk while more of it is encoded, so that the last fsync has little left to do."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        super().__init__(1)
+        self._file, self._unsynced = file, 0
+        self._running: Future[None] | None = None
+
+    def add(self, size: int) -> None:
+        self._unsynced += size
+        if self._unsynced > _SYNC_BYTES and (self._running is None or self._running.done()):
+            self.wait()
+            self._running, self._unsynced = self.submit(os.fsync, self._file.fileno()), 0
+
+    def wait(self) -> None:
+        """The system reports a failed write to only one fsync."""
+        if self._running:
+            threads.result_of(self._running)
 
 
 def _create(path: str) -> BinaryIO:

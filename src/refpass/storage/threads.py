@@ -11,6 +11,7 @@ from refpass.errors import StoreStalled
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
+_Pool = TypeVar("_Pool", bound="Pool")
 
 POLL_SECONDS = 0.1
 # One event for each pool that this code runs inside of.
@@ -49,7 +50,7 @@ class Pool:
         future.add_done_callback(self._unfinished.discard)
         return future
 
-    def __enter__(self) -> "Pool":
+    def __enter__(self: _Pool) -> _Pool:
         return self
 
     def __exit__(self, cls: type[BaseException] | None, *_: object) -> None:
