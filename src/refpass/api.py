@@ -100,8 +100,9 @@ def load(
     if filters is not None:
         spec = spec.with_read(replace(spec.read, filters=filters))
     resolver = Resolver(partial(_open, options=storage_options), relocate=settings.relocated)
-    copies = Copies(to)
-    data = Receiver("", resolver, copies, strict=True).receive(_references(ref), spec, logged=False)
+    given = _references(ref)
+    copies = Copies(to, of_several=not reference.is_ref(given) or "nested" in given)
+    data = Receiver("", resolver, copies, strict=True).receive(given, spec, logged=False)
     if copies.is_used:
         atexit.register(copies.remove)
     return data

@@ -78,6 +78,10 @@ class Ref(_Core, total=False):
     pointer: bool
     stream: bool
     model: str
+    fields_of: str
+    mode: int
+    modified: str
+    place: str
     unsplit: bool
     purge: bool
     checked: bool
@@ -179,6 +183,10 @@ _VALID: dict[str, Callable[[Any], bool]] = {
     "may_be_empty": _flag,
     "release": _text(r".{1,32}"),
     "model": _text(r".{1,500}"),
+    "fields_of": _text(r".{1,4096}"),
+    "mode": _count(0o777),
+    "modified": _text(r"-?[0-9]{1,19}"),
+    "place": _text(r"[\w.~%/-]{1,12400}"),
     **dict.fromkeys(["pointer", "stream", "unsplit", "purge"], _flag),
     "parts": _count(MAX_PARTS),
     "manifest_size": _count(MAX_MANIFEST_BYTES),

@@ -15,6 +15,8 @@ from refpass.airflow import compat, stored, templates
 from refpass.airflow.compat import internals, xcoms
 from refpass.airflow.dag.spec import is_enabled
 from refpass.airflow.runtime import pulling, rendering, running, stale
+from refpass.errors import about
+from refpass.transfer import private
 
 
 @cache
@@ -55,6 +57,9 @@ def _write_row(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         from refpass.airflow.backend import offloading
 
         value = offloading.for_enable(value, row)
+    if not xcoms.is_airflows_own_key(row.key):
+        with about(f"the XCom of task {row.task_id!r}"):
+            private.refuse_names(value)
     serialized = serialize(value)
 
     if not xcoms.is_airflows_own_key(row.key) and (recorder := running.recorder()):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from refpass.errors import ConfigError, brief
 from refpass.filters.conditions import Condition, is_natural_order
 from refpass.filters.read import EVERYTHING, Read
-from refpass.values import tables
+from refpass.values import models, tables
 
 if TYPE_CHECKING:
     from refpass.filters.arrow import Mask
@@ -54,16 +54,22 @@ class Selection:
         """Which rows to keep, given the rows that pass each condition."""
         return reduce(operator.or_, (reduce(operator.and_, map(test, clause)) for clause in self._clauses))
 
-    def of_records(self, value: Any) -> list[dict[Any, Any]]:
-        if type(value) is not list or not all(isinstance(record, dict) for record in value):
+    def of_records(self, value: Any) -> list[Any]:
+        if type(value) is not list or not all(map(models.is_record, value)):
             raise ConfigError("columns and filters need a table or a list of records. Remove them for this value.")
-        self.meet(chain.from_iterable(value))
-        records = self._matching(value) if self.conditions else value
-        if self.read.columns is None:
-            return records
-        return [{label: record[label] for label in self.read.columns if label in record} for record in records]
+        records = [each if isinstance(each, dict) else models.fields(each) for each in value]
+        self.meet(chain.from_iterable(records))
+        kept = list(compress(value, self._matching(records))) if self.conditions else value
+        if (labels := self.read.columns) is None:
+            return kept
+        return [
+            {label: each[label] for label in labels if label in each}
+            if isinstance(each, dict)
+            else models.with_only(each, labels)
+            for each in kept
+        ]
 
-    def _matching(self, records: list[dict[Any, Any]]) -> list[dict[Any, Any]]:
+    def _matching(self, records: list[dict[Any, Any]]) -> list[bool]:
         import numpy as np
 
         def test(condition: Condition) -> "Mask":
@@ -71,7 +77,7 @@ class Selection:
             cells = (record.get(condition.label) for record in records)
             return np.array(condition.match(cells, was_float32=was_float32), bool)
 
-        return list(compress(records, self.mask(test).tolist()))
+        return list(self.mask(test).tolist())
 
     def finish(self) -> None:
         self._check_labels()

@@ -12,7 +12,7 @@ from refpass.errors import CorruptData, LossyValue, brief
 from refpass.filters.selection import Selection, select_in_memory
 from refpass.formats.checksums import Buffer, Sink, Source, beginning
 from refpass.formats.protocol import Batch, Format, Head, WriteStats
-from refpass.values import collector, kinds, models, plain, tables, tagged_json
+from refpass.values import classes, collector, kinds, models, plain, tables, tagged_json
 from refpass.values.type_names import type_name
 
 BATCH_BYTES = 4 * 2**20
@@ -32,7 +32,7 @@ class Lines(NamedTuple):
         return self.stats.rows
 
     def value(self) -> list[Any]:
-        return _parse_lines(self.data, has_tags=self.stats.has_tags)
+        return _parse_lines(self.data, has_tags=self.stats.has_tags, row_class=self.stats.row_class)
 
 
 class Json(Format):
@@ -57,7 +57,7 @@ class Json(Format):
         return total
 
     def fetch(self, source: Source, stored_type: str, selection: Selection) -> Any:
-        data = parse(source.whole(), has_tags=source.entry.get("tagged", False))
+        data = _parse_stored(source.whole(), source, stored_type, is_lines=False)
         source.check_rows(tables.count_rows(data))
         return _restore(data, source, stored_type, selection)
 
@@ -105,7 +105,7 @@ class JsonLines(Format):
         return total
 
     def fetch(self, source: Source, stored_type: str, selection: Selection) -> Any:
-        items = _parse_lines(source.whole(), has_tags=source.entry.get("tagged", False))
+        items = _parse_stored(source.whole(), source, stored_type, is_lines=True)
         source.check_rows(len(items))
         return _restore(items, source, stored_type, selection)
 
@@ -118,7 +118,7 @@ class JsonLines(Format):
             source.check_rows(sum(1 for _ in file))
             file.seek(0)
             while lines := file.readlines(BATCH_BYTES):
-                items = _parse_lines(b"".join(lines), has_tags=source.entry.get("tagged", False))
+                items = _parse_stored(b"".join(lines), source, stored_type, is_lines=True)
                 yield _restore(items, source, stored_type, selection)
 
     def write_plain(self, sources: list[Source], stored_type: str, sink: Sink) -> None:
@@ -149,15 +149,20 @@ def _plain_lines(format: Format, sources: list[Source]) -> Iterator[Lines]:
 
 
 @collector.paused()
-def _serialize(value: Any, write: Callable[[bytes], object], *, exact: bool, is_lines: bool = False) -> WriteStats:
+def _serialize(
+    value: Any, write: Callable[[bytes], object], *, exact: bool, is_lines: bool = False, row_class: str | None = None
+) -> WriteStats:
+    row_class = (tagged_json.row_class_of(value) if row_class is None else row_class) if exact else ""
     labels = []
     if tables.is_table(value):
         kind = tables.kind_of(value)
         value, labels = kind.to_records(value, for_json=True), kind.labels(value)
         kind.from_json_records(value[:100])  # what cannot become this kind of table again must fail now
     pieces: Iterable[tuple[bytes, bool]]
-    if exact:
-        pieces = [tagged_json.serialize(value, _dump_lines)] if is_lines else tagged_json.serialize_in_pieces(value)
+    if exact and is_lines:
+        pieces = [tagged_json.serialize(value, _dump_lines, row_class)]
+    elif exact:
+        pieces = tagged_json.serialize_in_pieces(value, row_class)
     else:
         value = plain.to_json(value)
         try:
@@ -170,7 +175,7 @@ def _serialize(value: Any, write: Callable[[bytes], object], *, exact: bool, is_
         versions |= {tagged_json.version_of(data)} if has_tags else set()
     value = models.fields(value) if models.is_model(type(value)) else value
     schema = _describe(value) or [(str(label), "null") for label in labels]
-    return WriteStats(tables.count_rows(value), schema, bool(versions), max(versions, default=1))
+    return WriteStats(tables.count_rows(value), schema, bool(versions), max(versions, default=1), row_class)
 
 
 def _describe(value: Any) -> list[tuple[str, str]]:
@@ -183,13 +188,16 @@ def _describe(value: Any) -> list[tuple[str, str]]:
     return [(str(key), _TYPE_NAMES.get(cls) or type_name(cls)) for key, cls in found.items()]
 
 
+def _parse_stored(data: Buffer, source: Source, stored_type: str, *, is_lines: bool) -> Any:
+    has_tags, row_class = source.entry.get("tagged", False), source.entry.get("model", "")
+    with classes.wanting(classes.Mode.EXACT if kinds.is_table_name(stored_type) else None):
+        return parse(data, has_tags=has_tags, row_class=row_class, is_lines=is_lines)
+
+
 @collector.paused()
-def parse(data: Buffer, *, has_tags: bool, is_lines: bool = False) -> Any:
+def parse(data: Buffer, *, has_tags: bool, row_class: str = "", is_lines: bool = False) -> Any:
     try:
-        if has_tags and (records := tagged_json.parse_records(data, is_lines=is_lines)) is not None:
-            return records
-        parsed = msgspec.json.Decoder().decode_lines(data) if is_lines else msgspec.json.decode(data)
-        return tagged_json.decode(parsed) if has_tags else parsed
+        return tagged_json.parse(data, has_tags=has_tags, row_class=row_class, is_lines=is_lines)
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise CorruptData(
             f"the file is not the JSON that its reference says ({brief(error)}). Write it again."
@@ -246,11 +254,12 @@ def _untagged(items: list[Any], source: Source) -> list[Any]:
     return decoded
 
 
-def to_lines(value: Any, *, exact: bool) -> Lines:
+def to_lines(value: Any, *, exact: bool, row_class: str | None = None) -> Lines:
+    """`row_class` is that of the other lines of the file, if there are any."""
     if not tables.has_rows(value):
         raise LossyValue(f"JSON Lines holds a list or a table, not a {tables.type_of(value)}. Use format='json'.")
     pieces: list[bytes] = []
-    stats = _serialize(value, pieces.append, exact=exact, is_lines=True)
+    stats = _serialize(value, pieces.append, exact=exact, is_lines=True, row_class=row_class)
     data = b"".join(pieces)
     if exact and not stats.has_tags and f'"{tagged_json.TAG}"'.encode() in data:
         # These lines may share a file with tagged ones, so what only looks like a tag is escaped.
@@ -259,8 +268,8 @@ def to_lines(value: Any, *, exact: bool) -> Lines:
     return Lines(data, stats)
 
 
-def _parse_lines(data: Buffer, *, has_tags: bool) -> list[Any]:
-    items: list[Any] = parse(data, has_tags=has_tags, is_lines=True)
+def _parse_lines(data: Buffer, *, has_tags: bool, row_class: str = "") -> list[Any]:
+    items: list[Any] = parse(data, has_tags=has_tags, row_class=row_class, is_lines=True)
     return items
 
 

@@ -17,13 +17,15 @@ class WriteStats(NamedTuple):
     schema: list[tuple[str, str]]
     has_tags: bool = False
     version: int = 1  # the oldest version of refpass' format whose readers get the value exactly
+    row_class: str = ""  # the model that the records without a tag are. All pieces of one file have the same.
 
     def plus(self, later: "WriteStats") -> "WriteStats":
         """The stats of two pieces together. A column has the first type that is not null."""
         columns = dict(self.schema)
         columns |= {name: text for name, text in later.schema if columns.get(name, "null") == "null"}
         has_tags, version = self.has_tags or later.has_tags, max(self.version, later.version)
-        return WriteStats(self.rows + later.rows, list(columns.items()), has_tags, version)
+        row_class = self.row_class or later.row_class
+        return WriteStats(self.rows + later.rows, list(columns.items()), has_tags, version, row_class)
 
 
 class Batch(Protocol):

@@ -141,6 +141,10 @@ class ArgumentSpec:
         except TypeError:  # such as a Literal, or a protocol
             return True
 
+    def as_iterator(self) -> "ArgumentSpec":
+        """The same stream, but not an asynchronous one."""
+        return parse(abc.Iterator[self.member().hint], self.read) if self.is_async_stream else self  # type: ignore[misc]
+
     def member(self, key: object = 0) -> "ArgumentSpec":
         """What is wanted of one item of this container. Read options reach down to it."""
         arguments = () if self.is_table else typing.get_args(self.hint)
@@ -199,7 +203,7 @@ def parse(hint: Any, read: Read = EVERYTHING) -> ArgumentSpec:
     if len(members := annotations.alternatives(hint)) > 1:
         options = [parse(member, read) for member in members if member is not type(None)]
         is_optional = len(options) < len(members) or any(option.is_open for option in options)
-        if sum(models.is_model(option.origin) for option in options) > 1:  # `models.rebuild` chooses among them
+        if sum(models.is_model(option.origin) for option in options) > 1:  # `rebuilding.rebuild` chooses among them
             return ArgumentSpec(hint, Shape.RECORD, read, is_optional, is_optional)
         return replace(options[0], is_optional=is_optional, says_optional=is_optional, alternatives=tuple(options[1:]))
     shape = _shape_of(typing.get_origin(hint) or hint)

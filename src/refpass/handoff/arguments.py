@@ -3,8 +3,9 @@
 import time
 from collections.abc import AsyncIterator, Callable, Hashable, Iterator
 from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any, NamedTuple, TypeVar
 
 from refpass import formats
@@ -24,7 +25,7 @@ from refpass.transfer.batches import is_byte_chunks, put_back
 from refpass.transfer.copies import Copies
 from refpass.transfer.files import FILE
 from refpass.transfer.reading import StoredValue
-from refpass.values import buffers, kinds, models, registry, tables, walk
+from refpass.values import buffers, classes, kinds, models, rebuilding, registry, tables, walk
 
 _WORKERS = 16
 _Result = TypeVar("_Result")
@@ -48,19 +49,21 @@ class Receiver:
         *,
         strict: bool = False,
         store: Callable[[Any], Ref] | None = None,
+        mode: classes.Mode = classes.Mode.ANNOTATED,
     ) -> None:
         """Without `strict`, a value that cannot meet its annotation keeps its own type, with a warning.
 
         `store` makes a file of a small value whose reference is asked for.
         """
         self._subject, self._resolver, self._strict, self._store = subject, resolver, strict, store
-        self._copies = copies or Copies()
+        self._copies, self._mode = copies or Copies(), mode
         self._refs_read: list[Ref] = []
         self._scanned_rows: dict[int, int] = {}  # by the id of a lazy table
 
     def receive(self, value: Any, spec: ArgumentSpec, *, logged: bool = True) -> Any:
         started = time.monotonic()
-        with about(self._subject):
+        annotated = [cls for option in (spec, *spec.alternatives) for cls in rebuilding.classes_in(option.hint)]
+        with about(self._subject), classes.wanting(self._mode, annotated):
             _refuse_none(value, spec)
             data = self._resolve(value, spec)
             is_streamed = isinstance(data, Iterator) and data is not value and not buffers.is_file_class(type(data))
@@ -96,6 +99,8 @@ class Receiver:
             return self._resolve_loaded(
                 self._load_registered(value, spec.read), spec.with_read(replace(spec.read, columns=None, filters=None))
             )
+        if is_ref(value) and "fields_of" in value:
+            return self._model_with_parts(value, spec)
         if is_ref(value) and value.get("nested"):
             return self._resolve(self._open(value).whole(), spec)
         return self._resolve_loaded(value, spec)
@@ -103,12 +108,26 @@ class Receiver:
     def _as_reference(self, value: Any) -> Any:
         if self._store is None or outline.refs(value):
             return value
-        return self._store(self._resolve(value, AS_STORED))
+        with classes.wanting(classes.Mode.IMPORTED):
+            return self._store(self._resolve(value, AS_STORED))
+
+    def _model_with_parts(self, ref: Ref, spec: ArgumentSpec) -> Any:
+        """A model that holds tables or files. Each is read as the annotation of its field asks, if a dict is wanted."""
+        with registry.without_loading():
+            keys = list(self._resolver.resolve(ref).whole())
+        if (cls := models.class_to_restore(ref["fields_of"], keys)) is None:
+            record = self._open(ref).whole()
+            return self._resolve({key: record[key] for key in keys if key != models.STATE}, spec)
+        with classes.exactly():
+            record = self._as_stored(self._open(ref).whole(), AS_STORED.with_read(spec.read))
+        model = models.restore(cls, record, models.unset_among(keys, ref["fields_of"]))
+        return rebuilding.rebuild(model, spec.hint)
 
     def _load_registered(self, ref: Ref, read: Read) -> Any:
         registry.named(ref["registered"])  # before anything is fetched
         stored = {name: field for name, field in ref.items() if name != "registered"}
-        data = self._resolve(stored, AS_STORED.with_read(read))
+        with classes.exactly():
+            data = self._resolve(stored, AS_STORED.with_read(read))
         return registry.load(registry.Dumped(ref["registered"], ref.get("class_name", ""), data))
 
     def _resolve_loaded(self, value: Any, spec: ArgumentSpec) -> Any:
@@ -144,11 +163,7 @@ class Receiver:
         if is_ref(value) and (from_files.is_file_or_folder(value) or "buffer" in value):
             _refuse_selection(spec)
             stored = self._open(value)
-            data = (
-                buffers.build_buffer(stored.whole(), value)
-                if "buffer" in value
-                else from_files.copy(stored, self._copies)
-            )
+            data = buffers.build_buffer(stored.whole(), value) if "buffer" in value else self._copies.of(stored)
         elif is_ref(value) and value.get("type") == Scan.POLARS.value:
             data = self._scanned([value], annotations.lazy_frame(spec.read))
         elif is_ref(value):
@@ -157,7 +172,7 @@ class Receiver:
             data = walk.with_members(value, self._each(value, lambda key, each: self._member(each, spec.member(key))))
         else:
             (data,) = self._rows(value, spec.read).pieces
-        return models.rebuild(data, spec.hint)
+        return rebuilding.rebuild(data, spec.hint)
 
     def _as_path(self, value: Any, spec: ArgumentSpec) -> Any:
         if type(value) is list and not incoming.has_refs(value):  # so that its size makes no difference
@@ -169,7 +184,7 @@ class Receiver:
         _refuse_selection(spec)
         if is_rows:
             return from_files.plain_copy(list(map(self._open, results)), self._copies)
-        return from_files.copy(self._open(value), self._copies)
+        return self._copies.of(self._open(value))
 
     def _as_bytes(self, value: Any, spec: ArgumentSpec) -> Any:
         if is_ref(value) and value.get("type") in ("bytes", FILE):
@@ -184,7 +199,7 @@ class Receiver:
             and formats.by_suffix().get(from_files.suffix_of(value)) == formats.JSON
         ):
             (value,) = self._rows(value, spec.read).pieces
-            return models.rebuild(value, spec.hint)
+            return rebuilding.rebuild(value, spec.hint)
         return self._as_stored(value, spec)
 
     def _as_table(self, value: Any, spec: ArgumentSpec) -> Any:
@@ -257,7 +272,7 @@ class Receiver:
             return [convert.to_table(pieces, item, labels)]
         if incoming.has_rows(value):
             lists = [convert.to_list(piece, item) for piece in self._rows(value, spec.read).pieces]
-            return models.rebuild(lists[0] if len(lists) == 1 else list(chain(*lists)), spec.hint)
+            return rebuilding.rebuild(lists[0] if len(lists) == 1 else list(chain(*lists)), spec.hint)
         data = self._as_stored(value, spec)
         return list(data) if spec.origin is list and isinstance(data, tuple | set | frozenset) else data
 
@@ -357,7 +372,7 @@ class Receiver:
 
     def _start(self, items: Iterator[Any], spec: ArgumentSpec) -> Any:
         """The first item is read now, so that data that is gone fails the task before its function is called."""
-        first = []
+        first, items = [], _in_this_context(items)
         with suppress(StopIteration):
             first.append(next(items))
         if self._refs_read and not spec.read.filters:
@@ -389,6 +404,11 @@ def _refuse_none(value: Any, spec: ArgumentSpec) -> None:
             "it is None, or has a None in it, where its annotation asks for data. The producing task returned nothing "
             "or was skipped. Fix that task, or annotate the argument as Optional."
         )
+
+
+def _in_this_context(items: Iterator[Any]) -> Iterator[Any]:
+    """A stream is read while the task's function runs, and must still know which classes were asked for."""
+    return map(copy_context().run, repeat(items.__next__))
 
 
 async def _asynchronous(items: Iterator[Any]) -> AsyncIterator[Any]:

@@ -6,7 +6,7 @@ from typing import Any
 from refpass.errors import LossyValue
 from refpass.handoff import validating
 from refpass.handoff.annotations import ArgumentSpec, Scan, Shape
-from refpass.values import kinds, models, tables
+from refpass.values import kinds, rebuilding, tables
 
 
 def to_table(pieces: list[Any], spec: ArgumentSpec, labels: Sequence[Hashable] = ()) -> Any:
@@ -54,8 +54,8 @@ def to_items(batch: Any, item: ArgumentSpec) -> Iterator[Any]:
     if item.is_table and batch is not None:
         yield to_table([batch], item)
     elif not tables.has_rows(batch) or item.is_reference or (is_table and item.is_open):
-        yield models.rebuild(batch, item.hint)
+        yield rebuilding.rebuild(batch, item.hint)
     elif item.shape is Shape.LIST and (is_table or not any(type(row) is list for row in batch)):
-        yield models.rebuild(to_list(batch, item.member()), item.hint)
+        yield rebuilding.rebuild(to_list(batch, item.member()), item.hint)
     else:
-        yield from models.rebuild(to_list(batch, item), list[item.hint])  # type: ignore[name-defined]
+        yield from rebuilding.rebuild(to_list(batch, item), list[item.hint])  # type: ignore[name-defined]

@@ -9,11 +9,11 @@ from refpass.errors import LossyValue, NotATable
 from refpass.filters.selection import Selection, select_in_memory
 from refpass.formats.checksums import Sink
 from refpass.reference import Ref
-from refpass.transfer import batches, copies
+from refpass.transfer import batches, copies, unpacking
 from refpass.transfer.copies import Copies
 from refpass.transfer.files import FILE, FOLDER
 from refpass.transfer.reading import StoredValue
-from refpass.values import tables
+from refpass.values import classes, tables
 
 
 def is_file_or_folder(ref: Ref) -> bool:
@@ -25,10 +25,7 @@ def has_file_form(ref: Ref) -> bool:
     return is_file_or_folder(ref) or ref.get("type") == "bytes" or tables.type_has_rows(ref.get("type"))
 
 
-def copy(stored: StoredValue, locations: Copies) -> Path:
-    return copies.download(stored, locations.location(copies.name_of(stored.ref)))
-
-
+@classes.wanting(classes.Mode.PLAIN)
 def plain_copy(results: list[StoredValue], locations: Copies) -> Path:
     """The rows of tables or lists as one file that any tool can read, in the format in which they were stored."""
     first, files = results[0], [file for stored in results for file in stored.files]
@@ -37,14 +34,14 @@ def plain_copy(results: list[StoredValue], locations: Copies) -> Path:
     stem = copies.name_of(first.ref).partition(".")[0]
     if _is_byte_stream(first):
         chunks = batches.to_bytes(each for stored in results for each in stored.batches(stored.select()))
-        return copies.made_by(
+        return unpacking.made_by(
             locations.location(stem + formats.extension(formats.BYTES)), lambda f: f.writelines(chunks)
         )
     is_one_file = len(results) == 1 and "parts" not in first.ref
     if is_one_file and first.format.is_plain(files[0]):
-        return copy(first, locations)
+        return locations.of(first)
     name = copies.name_of(first.ref) if is_one_file else stem + formats.extension(first.format.name)
-    return copies.made_by(
+    return unpacking.made_by(
         locations.location(name),
         lambda file: first.format.write_plain(list(files), first.ref["type"], Sink(file.write)),
     )
@@ -78,7 +75,7 @@ def _pieces(stored: StoredValue, suffix: str, selection: Selection) -> Iterator[
     locations = Copies()
     selection.pieces_differ = True
     try:
-        for piece in formats.named(formats.by_suffix()[suffix]).read_foreign(str(copy(stored, locations))):
+        for piece in formats.named(formats.by_suffix()[suffix]).read_foreign(str(locations.of(stored))):
             yield select_in_memory(piece, selection)
         selection.finish()
     finally:

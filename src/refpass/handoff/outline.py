@@ -26,6 +26,7 @@ class Part:
         self.value = value
         self.fields = fields or {}  # what its reference needs to give the original back
         self.is_slim = False  # it is one of many, so its reference must be small
+        self.written: Ref | None = None
 
 
 class Container(Part):
@@ -62,7 +63,7 @@ def _of_container(container: Any, write: Write) -> Any:
         return Part(member) if is_records(member) else _small_or_stored(member, write, is_member=True)
 
     inner = _change_members(container, of_member)
-    return inner if _survives_xcom(container) else Container(inner)
+    return inner if isinstance(inner, Container) or _survives_xcom(container) else Container(inner)
 
 
 def _small_or_stored(value: Any, write: Write, *, is_member: bool, is_rendered: bool = False) -> Any:
@@ -181,12 +182,27 @@ def as_part(value: Any) -> Part:
 
 def as_one(container: Any, fields: Mapping[str, object] | None = None) -> Container:
     """A container of tables under a single reference. Everything but the tables and files goes into its JSON."""
-    return Container(_change_members(container, lambda each: Part(each) if tables.is_table(each) else each), fields)
+    return Container(_change_members(container, _with_own_file), fields)
+
+
+def _with_own_file(member: Any) -> Any:
+    return Part(member) if tables.is_table(member) else member
 
 
 def _change_members(container: Any, change: Callable[[Any], Any]) -> Any:
-    """Change each largest part that has no table or reference inside it."""
-    return walk.replace(container, lambda part: is_ref(part) or not holds_tables(part, or_refs=True), change)
+    """Change each largest part that has no table or reference inside it. A model gets a reference of its own."""
+
+    def is_member(part: Any) -> bool:
+        return is_ref(part) or type(part) is models.Opened or not holds_tables(part, or_refs=True)
+
+    return walk.replace(
+        container, is_member, lambda part: _of_model(part) if type(part) is models.Opened else change(part)
+    )
+
+
+def _of_model(record: models.Opened) -> Container:
+    members = [_change_members(member, _with_own_file) for member in record.values()]
+    return Container(walk.with_members(record, members), {"fields_of": record.name})
 
 
 def _survives_xcom(container: Any) -> bool:
@@ -260,8 +276,8 @@ def innermost_first(outline: Any) -> list[Part]:
     return found
 
 
-def fill(outline: Any, written: dict[Part, Ref]) -> Any:
-    return walk.replace(outline, _is_part, written.__getitem__)
+def fill(outline: Any) -> Any:
+    return walk.replace(outline, _is_part, lambda part: part.written)
 
 
 def refs(value: Any) -> list[Ref]:

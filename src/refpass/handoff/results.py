@@ -4,10 +4,12 @@ import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from refpass import formats
 from refpass.errors import ConfigError, EmptyData, LossyValue, spooling
@@ -19,7 +21,7 @@ from refpass.handoff.outline import Container, Items, Part
 from refpass.reference import Ref, is_ref
 from refpass.storage import threads
 from refpass.storage.store import log
-from refpass.transfer import batches, files, writing
+from refpass.transfer import batches, files, places, private, unfinished, writing
 from refpass.transfer.destination import Destination, WriteOptions
 from refpass.values import buffers, tables, walk
 
@@ -30,10 +32,29 @@ _LIST_PIECE_BYTES = 16 * 2**10
 
 def send(returned: Any, write: Write, open_destination: Callable[[], Destination]) -> Any:
     """Store what must be stored, and return what goes through XCom. No store is opened for a small value."""
-    value = separating.prepare(returned, exact=write.output.exact)
-    if not tables.is_lazy(value):
-        return _send(value, returned, write, open_destination)
+    with ExitStack() as stack:
 
+        @cache
+        def destination() -> Destination:
+            opened = open_destination()
+            stack.enter_context(opened.undone_on_error())
+            return opened
+
+        value = _prepare(returned, destination, _options(write))
+        if tables.is_lazy(value):
+            return _send_lazy(value, write, destination)
+        return _send(private.refuse_names(value), returned, write, destination)
+
+
+def _prepare(value: Any, open_destination: Callable[[], Destination], options: WriteOptions) -> Any:
+    def write_now(part: Part) -> None:
+        if not open_destination().suffix:  # a fixed path takes one part, and only after the checks
+            store(part, open_destination(), replace(options, format=None))
+
+    return separating.prepare(value, write_now, exact=options.exact)
+
+
+def _send_lazy(value: Any, write: Write, open_destination: Callable[[], Destination]) -> Any:
     contract = write.output.contract
     with tempfile.TemporaryDirectory(prefix="refpass-") as folder:
         if contract.has_checks:  # they see all rows at once, and the very rows that are stored
@@ -72,6 +93,9 @@ def _send(value: Any, returned: Any, write: Write, open_destination: Callable[[]
         write.output.contract.enforce_rows(value.get("row_count", 1), write.subject)
         return value
 
+    if isinstance(value, Iterator) and not isinstance(value, _Pieces):
+        value = _stream_or_files(value, open_destination, _options(write))
+        returned = [part.value for part in value] if type(value) is list else value
     if not isinstance(value, Iterator):
         _check(value, returned, write)
         value = outline.of_result(value, write)
@@ -86,13 +110,30 @@ def _send(value: Any, returned: Any, write: Write, open_destination: Callable[[]
     destination, started = open_destination(), time.monotonic()
     if destination.suffix and write.output.chunk_rows:
         raise destination.too_many("chunk_rows makes several")
-    with destination.undone_on_error():
-        if isinstance(value, Iterator):
-            sent = _store_stream(value, write, destination)
-        else:
-            sent = store(value, destination, _options(write))
+    if isinstance(value, Iterator):
+        sent = _store_stream(value, write, destination)
+    else:
+        sent = store(value, destination, _options(write))
     log.info("Stored %s", summary(outline.refs(sent), started))
     return sent
+
+
+def _stream_or_files(items: Iterator[Any], open_destination: Callable[[], Destination], options: WriteOptions) -> Any:
+    """A generator of paths is a list of files. Each is stored as it comes, since the next may take its place."""
+    first = list(islice(items, 1))
+    is_of_paths = options.exact and any(map(buffers.is_path, first))
+    items = batches.put_back(first, items)
+    if not is_of_paths:
+        return map(private.refuse_names, items)
+    destination, parts = open_destination(), []
+    if destination.suffix:
+        raise destination.too_many("a generator of paths may make several")
+    for path in items:
+        if not buffers.is_path(path):
+            raise LossyValue(f"the stream yields a {tables.type_of(path)} after a Path. Yield only paths.")
+        parts.append(Part(path))
+        store(parts[-1], destination, replace(options, slim=True))
+    return parts
 
 
 def _options(write: Write, **fields: object) -> WriteOptions:
@@ -167,14 +208,15 @@ def store(outlined: Any, destination: Destination, options: WriteOptions) -> Any
     parts = outline.innermost_first(outlined)
     if destination.suffix and parts[1:]:
         raise destination.too_many(f"the result has {len(parts)} values to store")
-    names = {part: destination.next_name() for part in parts}
-    written: dict[Part, Ref] = {}
+    names = {part: destination.next_name() for part in parts if not part.written}
+    paths = [part for part in parts if buffers.is_path(part.value) and options.exact and not part.fields]
+    unfinished.flush(part.value for part in names if buffers.is_path(part.value))
 
     def write_part(part: Part) -> Ref:
         own = replace(options, slim=options.slim or part.is_slim, fields={**options.fields, **part.fields})
         if parts[1:] and not outline.can_be_cut(part.value):  # a chosen format is for a container's tables
             own = replace(own, format=None)
-        value = outline.fill(part.value, written) if outline.is_nested(part) else part.value
+        value = outline.fill(part.value) if outline.is_nested(part) else part.value
         if isinstance(part, Items):
             pieces = batches.from_list(value, _LIST_PIECES, _LIST_PIECE_BYTES, exact=own.exact)
             return writing.write_stream(pieces, destination, own, names[part])
@@ -182,11 +224,14 @@ def store(outlined: Any, destination: Destination, options: WriteOptions) -> Any
             return _write_container(value, destination, own, names[part])
         return _write_value(value, destination, own, names[part])
 
-    leaves = [part for part in parts if not outline.is_nested(part)]
-    written.update(zip(leaves, threads.each(write_part, leaves, destination.store.workers), strict=True))
-    for part in filter(outline.is_nested, parts):
-        written[part] = write_part(part)
-    return outline.fill(outlined, written)
+    leaves = [part for part in names if not outline.is_nested(part)]
+    for part, ref in zip(leaves, threads.each(write_part, leaves, destination.store.workers), strict=True):
+        part.written = ref
+    for part, place in zip(paths, places.for_paths([part.value for part in paths], destination.uri), strict=True):
+        cast(Ref, part.written)["place"] = place
+    for part in filter(outline.is_nested, names):
+        part.written = write_part(part)
+    return outline.fill(outlined)
 
 
 def _write_container(filled: Any, destination: Destination, options: WriteOptions, name: str) -> Ref:
@@ -239,21 +284,27 @@ def _write_stream(stream: Iterator[Batch], destination: Destination, options: Wr
 
 def store_as_one(value: Any, destination: Destination, options: WriteOptions) -> Ref:
     """Any value under one reference."""
-    value, name = separating.prepare_root(value, exact=options.exact), destination.next_name()
+    prepare = partial(_prepare, open_destination=lambda: destination, options=options)
+    name, value = destination.next_name(), value if isinstance(value, Part) else tables.with_plain_rows(value)
     if options.exact and walk.is_container(type(value)):
         try:  # an exact write refuses a container of tables or files, so records are spared the search for them
             return writing.write(value, destination, options, name)
         except LossyValue:
-            value = separating.prepare(value, exact=True)
+            value = prepare(value)
             if not outline.holds_tables(value):
                 raise
-    elif walk.is_container(type(value)):
-        value = separating.prepare(value, exact=False)
+    elif not isinstance(value, Part):
+        value = prepare(value)
+    if isinstance(value, Iterator):
+        value = _stream_or_files(value, lambda: destination, options)
 
     if outline.holds_tables(value):
         contents = store(outline.as_one(value).value, destination, replace(options, format=None))
         return _write_container(contents, destination, options, name)
     part = outline.as_part(value)
+    if buffers.is_path(part.value) and options.exact and not part.fields:
+        unfinished.flush([part.value])
+        part.fields = {"place": places.for_paths([part.value], destination.uri)[0]}
     return _write_value(part.value, destination, replace(options, fields={**options.fields, **part.fields}), name)
 
 

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterable, Iterator
+from enum import Enum
 from typing import Any
 
 from refpass.handoff import xcom
@@ -19,20 +20,17 @@ _ARROW_SOURCES = {"pyarrow.RecordBatchReader", "pyarrow.Dataset", "pyarrow.Scann
 }
 
 
-def prepare(value: Any, *, exact: bool) -> Any:
-    """The value with a Part for each of these. A value without any is given back as it is."""
+def prepare(value: Any, write_now: Callable[[Part], object], *, exact: bool) -> Any:
+    """The value with a Part for each of these. A value without any is given back as it is.
+
+    `write_now` gets what a `dump` returned, since the next call may use the same file or buffer again.
+    """
     value = tables.with_plain_rows(value)
     if not _may_have_parts(value):
         return value
-    prepared = _Preparer(exact).visit(value, is_root=True)
+    prepared = _Preparer(exact, write_now).visit(value, is_root=True)
     is_stream = isinstance(prepared, Part) and _is_arrow_source(type(value))
     return prepared.value if is_stream else prepared
-
-
-def prepare_root(value: Any, *, exact: bool) -> Any:
-    """The same, but a container is not searched. That is quick, and an exact write refuses whatever it misses."""
-    value = value if isinstance(value, Part) else tables.with_plain_rows(value)
-    return value if walk.is_container(type(value)) or isinstance(value, Part) else prepare(value, exact=exact)
 
 
 def _is_arrow_source(cls: type) -> bool:
@@ -50,8 +48,10 @@ def needs_file(cls: type) -> bool:
 
 
 def _opener(cls: type) -> Callable[[Any], Iterable[Any]] | None:
+    if issubclass(cls, Enum):
+        return None
     if models.is_model(cls):
-        return models.field_values
+        return models.held_values
     return dict.values if issubclass(cls, dict) else iter if issubclass(cls, list) else None
 
 
@@ -75,8 +75,8 @@ def _holds_parts(value: Any, *, or_arrays: bool) -> bool:
 
 
 class _Preparer:
-    def __init__(self, exact: bool) -> None:
-        self._exact, self._walker = exact, walk.Walker()
+    def __init__(self, exact: bool, write_now: Callable[[Part], object]) -> None:
+        self._write_now, self._walker = write_now, walk.Walker()
         self._paths_are_names = not exact
 
     def visit(self, item: Any, *, is_root: bool = False) -> Any:
@@ -99,17 +99,14 @@ class _Preparer:
 
     def _opened(self, item: Any, *, is_root: bool) -> Any:
         """A model or a subclass of dict becomes a plain container, but only if something in it needs a file."""
-        plain = models.fields(item) if models.is_model(type(item)) else as_plain(item)
+        plain = models.opened(item) if models.is_model(type(item)) else as_plain(item)
         if plain is item:
             return item
-        outer, self._paths_are_names = self._paths_are_names, self._paths_are_names or models.is_pydantic(item)
+        outer = self._paths_are_names
+        self._paths_are_names = outer or models.is_pydantic(type(item))
         members = self._walker.visit(item, walk.items(plain), self.visit)
         self._paths_are_names = outer
-        if not _holds_parts(members, or_arrays=is_root):
-            return item
-        if models.is_pydantic(item):  # its own validation builds the other fields again
-            members = [str(member) if buffers.is_path(member) else member for member in members]
-        return walk.with_members(plain, members)
+        return walk.with_members(plain, members) if _holds_parts(members, or_arrays=is_root) else item
 
     def _dumped(self, item: Any, registration: registry.Registration, *, is_root: bool) -> Any:
         name, class_name, data = registry.dump(item, registration)
@@ -117,9 +114,12 @@ class _Preparer:
         (data,) = self._walker.visit(item, [(name, tables.with_plain_rows(data))], self.visit)
         self._paths_are_names = outer
         is_large = _holds_parts(data, or_arrays=is_root) or xcom.surely_exceeds(data, _INLINE_DUMP_BYTES)
-        if is_large or (is_root and isinstance(data, bytes)):
-            return Part(data, {"registered": name, "class_name": class_name})
-        return item
+        if not is_large and not (is_root and isinstance(data, bytes)):
+            return item
+        part = Part(data, {"registered": name, "class_name": class_name})
+        if not is_root:
+            self._write_now(part)
+        return part
 
 
 def _arrow_tables(source: Any) -> Iterator[Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from refpass import reference
 from refpass.errors import ConfigError
-from refpass.handoff import from_files, results
+from refpass.handoff import results
 from refpass.handoff.outline import Part
 from refpass.handoff.resolver import Resolver
 from refpass.reference import Ref
@@ -23,7 +23,7 @@ class _OneLocation(Copies):
         super().__init__()
         self._target = target
 
-    def location(self, name: str) -> Path:
+    def location(self, name: str, place: object = None) -> Path:
         return self._target
 
 
@@ -38,7 +38,7 @@ def get(text: str, output: str | None, resolver: Resolver) -> dict[str, Any]:
         raise ConfigError("this reference is that of a container. Give the reference of one of its members.")
     stored, target = resolver.resolve(ref), Path(output or ".").expanduser()
     is_inside = target.is_dir() or (output or "").endswith("/")
-    path = from_files.copy(stored, Copies(target) if is_inside else _OneLocation(target.absolute()))
+    path = (Copies(target) if is_inside else _OneLocation(target.absolute())).of(stored)
     return {"path": str(path), "bytes": ref["size"]}
 
 

@@ -12,6 +12,8 @@ from refpass.storage.schemes import Scheme
 _REMOTE = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://([^/]*)(.*)", re.DOTALL)
 _TYPO = re.compile(rf"(?i)({'|'.join(schemes.KNOWN.keys() - {'local'})})(:|//)|\w+::\w+://")
 _SUFFIX = re.compile(r"[^/](\.[A-Za-z][A-Za-z0-9]{0,9})$")
+_MAX_LENGTH = 4096
+_MAX_FOLDERS = 500  # libraries recurse for each
 _SEGMENT_BYTES = 255
 # Each of these would be a relative path on the worker's own disk.
 _MISTAKES = {
@@ -48,6 +50,7 @@ def parse(given: Any) -> Location:
     if not isinstance(text, str) or not text.strip():
         raise ConfigError(f"the URI must be text, such as 's3://bucket/prefix/', not {redact(brief(given))}.")
     text = text.strip() if isinstance(given, str) else text
+    check_length(text)
     for pattern, reason in _MISTAKES.items():
         if re.match(pattern, text):
             raise _refusal(text, reason)
@@ -65,6 +68,12 @@ def parse(given: Any) -> Location:
     elif _TYPO.match(text):
         raise _refusal(text, "it is neither scheme://host/path nor a plain path. Fix the scheme")
     return Location("/" + os.path.abspath(os.path.expanduser(text)).lstrip("/"), schemes.LOCAL)
+
+
+def check_length(text: str) -> None:
+    if len(text) > _MAX_LENGTH or text.count("/") > _MAX_FOLDERS:
+        reason = f"it has more than {_MAX_LENGTH:,} characters or {_MAX_FOLDERS} folders. Shorten it"
+        raise _refusal(redact(text)[:100] + "...", reason)
 
 
 def _parse_remote(text: str, scheme: str, host: str, path: str) -> Location:

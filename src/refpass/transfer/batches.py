@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from refpass.errors import LossyValue, about
 from refpass.formats.json import BATCH_BYTES, Lines, to_lines
 from refpass.formats.protocol import Batch, WriteStats
-from refpass.values import models, tables, walk
+from refpass.values import models, tables, tagged_json, walk
 
 _FLAT_RECORDS_AT_ONCE = 256
 _Item = TypeVar("_Item")
@@ -78,10 +78,12 @@ def _mixed(first_type: str, item: object) -> LossyValue:
 def _lines(items: Iterator[Any], lists_are_records: bool, exact: bool) -> Iterator[Lines]:
     gathered: list[Lines] = []
     size, rows, has_yielded = 0, 0, False
+    row_class = None
     for records, is_page in _runs(items, lists_are_records):
         with about(f"from record {rows:,} on"):
-            lines = to_lines(records, exact=exact)
+            lines = to_lines(records, exact=exact, row_class=row_class)
         rows += len(records)
+        row_class = lines.stats.row_class if rows else None
         if gathered and (is_page or size >= BATCH_BYTES):
             yield _merge(gathered)
             gathered, size, has_yielded = [], 0, True
@@ -145,7 +147,8 @@ def to_bytes(lists: Iterable[list[Any]]) -> Iterator[bytes]:
 
 def from_list(items: list[Any], count: int, least_bytes: int, *, exact: bool) -> Iterator[Batch]:
     """A list as about `count` batches, or fewer if they would be small."""
-    lines = [to_lines([item], exact=exact) for item in items]
+    row_class = tagged_json.row_class_of(items) if exact else ""
+    lines = [to_lines([item], exact=exact, row_class=row_class) for item in items]
     room = max(least_bytes, sum(len(line.data) for line in lines) // count)
     ends = accumulate(len(line.data) for line in lines)
     for _, group in groupby(zip(ends, lines, strict=True), lambda pair: pair[0] // room):

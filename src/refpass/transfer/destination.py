@@ -11,6 +11,7 @@ from refpass.formats.checksums import Sink
 from refpass.formats.protocol import WriteStats
 from refpass.reference import Ref
 from refpass.storage.store import Store
+from refpass.storage.uri import check_length
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Destination:
     @contextmanager
     def create(self, uri: str) -> Iterator[Sink]:
         """A new file. It appears when the block ends without an error."""
+        check_length(uri)
         with self.store.writer(uri) as write:
             yield Sink(write)
         self._written.append(uri)

@@ -3,41 +3,65 @@
 The producer's files are only read, and must stay the same while they are.
 """
 
+import io
 import os
+import re
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import quote
 
 from refpass import formats
 from refpass.errors import ConfigError, CorruptData, LossyValue, MissingData, StorageError
 from refpass.formats.protocol import WriteStats
 from refpass.reference import MAX_FILES, Ref
 from refpass.storage import names, threads
-from refpass.transfer import manifest
+from refpass.transfer import manifest, unfinished
 from refpass.transfer.destination import Destination, WriteOptions
+from refpass.transfer.places import quoted
+from refpass.values.type_names import is_a
 
 FILE, FOLDER = "file", "folder"
 # Small files share a part of about this size, since a request for each would take far longer than their bytes.
 _PART_BYTES = 8 * 2**20
 _PARTS_AT_ONCE = 4
 _CHUNK = 2 * 2**20
+PERMISSION_BITS = 0o777  # and so no set-id bit
+# These read a file decompressed, so its name must lose this suffix.
+_DECOMPRESSORS = {"gzip.GzipFile": ".gz", "bz2.BZ2File": ".bz2", "lzma.LZMAFile": ".xz", "compression.ZstdFile": ".zst"}
+
+
+class Stamp(NamedTuple):
+    mode: int
+    modified: int  # in nanoseconds
+
+    @property
+    def fields(self) -> dict[str, object]:
+        """The time is text, since JSON's readers round so large a number."""
+        return {"mode": self.mode, "modified": str(self.modified)}
+
+
+def _stamp(status: os.stat_result) -> Stamp:
+    return Stamp(status.st_mode & PERMISSION_BITS, status.st_mtime_ns)
 
 
 class LocalFile(NamedTuple):
     path: str
     name: str  # within its folder
     size: int
-    is_executable: bool
+    stamp: Stamp
     version: tuple[int, ...]  # changes when the file does
+
+    @property
+    def is_executable(self) -> bool:
+        return bool(self.stamp.mode & stat.S_IXUSR)
 
 
 class LocalFolder(NamedTuple):
     files: list[LocalFile]
-    folders: list[str]
+    folders: dict[str, Stamp]
 
 
 def write_path(path: Path, destination: Destination, options: WriteOptions, name: str) -> Ref:
@@ -45,16 +69,48 @@ def write_path(path: Path, destination: Destination, options: WriteOptions, name
     if _is_folder(path):
         return _write_folder(path, own_name, destination, options, name)
     source = _scan_file(str(path))
-    fields = {"file_name": _quoted(own_name)} | ({"executable": True} if source.is_executable else {})
+    unfinished.refuse_open_database(path)
+    fields = {"file_name": quoted(own_name), "executable": source.is_executable or None, **source.stamp.fields}
     return write_chunks(read_chunks(source), destination, options, _uri(own_name, destination, name), FILE, **fields)
 
 
 def write_file_object(file: Any, destination: Destination, options: WriteOptions, name: str) -> Ref:
-    """From its position to its end. Text is stored as UTF-8."""
-    given = getattr(file, "name", None)
-    own_name = (os.path.basename(given) if isinstance(given, str) else "").strip(".") or "file" + destination.suffix
+    """One that was opened for writing is stored whole. Any other is read from its position to its end."""
+    binary, given = getattr(file, "buffer", file), getattr(file, "name", None)
+    own_name = os.path.basename(given) if isinstance(given, str | Path) else ""
+    if suffix := next((suffix for cls, suffix in _DECOMPRESSORS.items() if is_a(binary, cls)), None):
+        own_name = (
+            own_name[: -len(suffix)] if own_name.lower().endswith(suffix) else re.sub(r"\.tgz$", ".tar", own_name)
+        )
+    own_name = own_name.strip(".") or "file" + destination.suffix
+    chunks = (
+        _written_to(file, binary) if _answers(file, "writable") and _answers(file, "seekable") else _chunks_of(file)
+    )
     uri = _uri(own_name, destination, name)
-    return write_chunks(_chunks_of(file), destination, options, uri, FILE, file_name=_quoted(own_name))
+    return write_chunks(chunks, destination, options, uri, FILE, file_name=quoted(own_name))
+
+
+def _answers(file: Any, question: str) -> bool:
+    with suppress(AttributeError, ValueError):  # it has no such method, or is closed
+        return bool(getattr(file, question)())
+    return False
+
+
+def _written_to(file: Any, binary: Any) -> Iterator[bytes]:
+    """All its bytes. One that cannot be read is opened again, if it is a plain file."""
+    file.flush()
+    is_plain = isinstance(getattr(binary, "file", binary), io.BufferedWriter | io.FileIO)
+    if _answers(binary, "readable"):
+        position = binary.tell()
+        binary.seek(0)
+        yield from _chunks_of(binary)
+        binary.seek(position)
+    elif is_plain and isinstance(file.name, str):
+        yield from read_chunks(_scan_file(file.name))
+    else:
+        raise LossyValue(
+            "the file object is only open for writing, and is not finished. Close it, and return its Path."
+        )
 
 
 def _chunks_of(file: Any) -> Iterator[bytes]:
@@ -91,17 +147,13 @@ def _uri(own_name: str, destination: Destination, name: str) -> str:
     return name if destination.suffix else f"{name}/{names.file_name(own_name)}"
 
 
-def _quoted(name: str) -> str:
-    """A name may hold any bytes, which JSON, databases and Jinja do not all take."""
-    return quote(os.fsencode(name))
-
-
 def _write_folder(path: Path, own_name: str, destination: Destination, options: WriteOptions, folder: str) -> Ref:
     if destination.suffix or options.one_file:
         raise ConfigError(f"{path} is a folder, which cannot be one file. Give a prefix, or return an archive of it.")
     if options.format:
         raise ConfigError(f"a folder is stored as it is, so format={options.format!r} cannot apply. Remove it.")
-    contents = _scan_folder(path)
+    with _explained(path):
+        own_stamp, contents = _stamp(path.stat()), _scan_folder(path)
 
     def read_part(members: list[LocalFile]) -> Iterable[bytes]:
         """Small files are read on this thread, since several threads would spend their time taking turns."""
@@ -114,16 +166,18 @@ def _write_folder(path: Path, own_name: str, destination: Destination, options: 
         with destination.create(f"{folder}/{name}") as sink:
             for chunk in chunks:
                 sink.write(chunk)
-        listed = [[_quoted(member.name), member.size, member.is_executable] for member in members]
-        return {"name": name, "row_count": len(members), **sink.entry(), "files": listed}
+        listed = [[quoted(member.name), member.size, member.is_executable] for member in members]
+        stamps = [list(member.stamp) for member in members]
+        return {"name": name, "row_count": len(members), **sink.entry(), "files": listed, "stamps": stamps}
 
     pending = ((number, members, read_part(members)) for number, members in enumerate(_packed(contents.files)))
     parts = list(threads.ordered(write_part, pending, _PARTS_AT_ONCE))
-    parts[0]["folders"] = list(map(_quoted, contents.folders))
+    parts[0]["folders"] = list(map(quoted, contents.folders))
+    parts[0]["folder_stamps"] = list(map(list, contents.folders.values()))
     if _scan_folder(path) != contents:
         raise _changed(path)
     fields = manifest.write(destination, folder, parts, is_stream=False)
-    fields |= {"format": formats.BYTES, "type": FOLDER, "file_name": _quoted(own_name or "folder")}
+    fields |= {"format": formats.BYTES, "type": FOLDER, "file_name": quoted(own_name or "folder"), **own_stamp.fields}
     return destination.reference(options, WriteStats(0, []), **fields)
 
 
@@ -141,7 +195,7 @@ def _packed(files: list[LocalFile]) -> list[list[LocalFile]]:
 
 def _is_folder(path: Path) -> bool:
     with _explained(path):
-        return stat.S_ISDIR(os.lstat(path).st_mode)
+        return stat.S_ISDIR(os.stat(path).st_mode)
 
 
 def _scan_file(path: str, name: str = "") -> LocalFile:
@@ -149,22 +203,22 @@ def _scan_file(path: str, name: str = "") -> LocalFile:
     with _explained(path):
         status = os.stat(path)
     if stat.S_ISDIR(status.st_mode):
-        raise LossyValue(f"{path} is a link to a folder. Return the folder itself, or copy it in place of the link.")
+        raise LossyValue(f"{path} is a link to a folder, inside a folder. Copy that folder in place of the link.")
     if not stat.S_ISREG(status.st_mode):
         raise LossyValue(f"{path} is a socket, a pipe or a device, which has no contents to store. Leave it out.")
     version = (status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
-    return LocalFile(path, name, status.st_size, bool(status.st_mode & stat.S_IXUSR), version)
+    return LocalFile(path, name, status.st_size, _stamp(status), version)
 
 
 def _scan_folder(path: Path) -> LocalFolder:
-    found, pending = LocalFolder([], []), [""]
+    found, pending = LocalFolder([], {}), [""]
     while pending:
         within = pending.pop()
         with _explained(path / within), os.scandir(path / within) as entries:
             listed = sorted(entries, key=lambda entry: entry.name)
         for entry in listed:
             if entry.is_dir(follow_symlinks=False):
-                found.folders.append(within + entry.name)
+                found.folders[within + entry.name] = _stamp(entry.stat())
                 pending.append(f"{within}{entry.name}/")
             else:
                 found.files.append(_scan_file(entry.path, within + entry.name))

@@ -22,7 +22,7 @@ def write(value: object) -> Ref:
     # `expand_kwargs` renders Jinja in whatever it passes. In JSON these can occur only inside a string.
     data = re.sub(rb"\{(?=[{%#])", rb"\\u007b", data)
     ref = {
-        "refpass": 2,
+        "refpass": max(2, tagged_json.version_of(data)),
         "inline": data.decode(),
         "row_count": tables.count_rows(value),
         "format": formats.JSON,

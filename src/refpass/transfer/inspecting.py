@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from refpass.formats.protocol import Head
 from refpass.storage import threads
-from refpass.transfer import copies
+from refpass.transfer import unpacking
 from refpass.transfer.files import FILE, FOLDER
 from refpass.transfer.reading import StoredValue
 from refpass.values import registry
@@ -39,7 +39,7 @@ class Preview(NamedTuple):
 def first_rows(stored: StoredValue, count: int) -> FirstRows:
     """For a folder, they are its files."""
     if stored.ref["type"] == FOLDER:
-        members = islice((member for part in stored.files for member in copies.members_of(part)), count)
+        members = islice((member for part in stored.files for member in unpacking.members_of(part)), count)
         return FirstRows(["file", "bytes"], [[each.name, each.size] for each in members], True, 2)
     heads: list[Head] = []
     items: list[Any] = []
@@ -79,6 +79,6 @@ def verify(stored: StoredValue) -> None:
     """Check every byte and every row count, in constant memory where the format allows it."""
     threads.each(lambda file: deque(file.verified_at_the_end(), 0), stored.files, 2)
     if stored.ref["type"] == FOLDER:
-        deque(map(copies.members_of, stored.files), 0)
+        deque(map(unpacking.members_of, stored.files), 0)
     elif stored.ref["type"] != FILE:
         threads.each(lambda file: stored.format.check_rows(file, stored.ref["type"]), stored.files, 2)

@@ -79,7 +79,8 @@ def _write_file(part: Part, destination: Destination, uri: str) -> tuple[WriteSt
     """Returns the stats, and the fields that describe the file in a reference."""
     with destination.create(uri) as sink:
         stats = part(sink)
-    return stats, {"path": uri, "row_count": stats.rows, **sink.entry()} | ({"tagged": True} if stats.has_tags else {})
+    of_json = {name: value for name, value in [("tagged", stats.has_tags), ("model", stats.row_class)] if value}
+    return stats, {"path": uri, "row_count": stats.rows, **sink.entry(), **of_json}
 
 
 def _write_parts(

@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from refpass.values import models, tables
+from refpass.values import models, plain, tables
 from refpass.values.columns import records
 from refpass.values.columns.encoded import is_internal, label_of, to_array
 from refpass.values.dtypes.arrow import is_list, value_type
@@ -58,7 +58,7 @@ def _columns_of_list(rows: list[Any]) -> dict[Any, list[Any]]:
     if rows and all(isinstance(row, tuple) for row in rows):
         rows = [dict(zip(getattr(row, "_fields", range(len(row))), row, strict=True)) for row in rows]
     if all(map(models.is_record, rows)):
-        return records.to_columns(rows, exact=False)
+        return records.to_columns(plain.without_models(rows) if set(map(type, rows)) - {dict} else rows)
     return {"value": rows}
 
 

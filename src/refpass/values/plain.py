@@ -1,6 +1,6 @@
 """Making a value plain. Each function goes further than the one before it.
 
-as_plain        one value as the built-in type that holds all of it: a driver's row, an enum, a view, a subclass
+as_plain        one value as the built-in type that holds all of it: a driver's row, a view, a subclass
 without_models  each model in a value as a dict, and each enum as its value
 to_json         data for outside readers (`exact=False`): no tags, ISO dates, and NaN as null
 """
@@ -31,8 +31,6 @@ _PRINTED_IN_FULL = {
 
 def as_plain(value: Any) -> Any:
     """The value as its plain type, or the value itself if it has none. Its members stay as they are."""
-    if isinstance(value, enum.Enum):
-        return value.value
     if isinstance(value, memoryview):
         holds_bytes = value.format in "Bc" and value.ndim == 1
         return value.tobytes() if holds_bytes else value.tolist()
@@ -102,12 +100,12 @@ def without_models(value: Any) -> Any:
     walker = walk.Walker()
 
     def visit(item: Any) -> Any:
+        if isinstance(item, enum.Enum):
+            return visit(item.value)
         if models.is_model(type(item)):
             record = models.fields(item)
             return walk.with_members(record, walker.visit(item, record.items(), visit))
-        if isinstance(item, enum.Enum):
-            return item.value
-        return walker.rebuild(item, visit) if type(item) in (dict, list) else item
+        return walker.rebuild(item, visit) if type(item) in (dict, list, tuple) else item
 
     return visit(value)
 
@@ -149,6 +147,8 @@ def _as_builtin(value: Any) -> Any:
     if type(value) in walk.JSON_TYPES:
         return value
     name = type_name(type(value))
+    if isinstance(value, enum.Enum):
+        return _as_builtin(value.value)
     if models.is_model(type(value)):
         return models.fields(value)
     if hasattr(value, "_asdict"):

@@ -14,12 +14,11 @@ from importlib.metadata import entry_points
 from typing import Any, NamedTuple
 
 from refpass.errors import ConfigError, LossyValue, RefpassError, brief
+from refpass.values import classes
 
 ENTRY_POINTS = "refpass.types"
 _DOTTED_NAME = re.compile(r"\w+(\.\w+)+")
 _NAME = re.compile(r"[\w.:/<> -]{1,200}")
-# Airflow imports a DAG file under a name that depends on where the file is.
-_DAG_MODULE_PREFIX = re.compile(r"^unusual_prefix_[0-9a-f]+_")
 
 _is_loading = ContextVar("refpass_is_loading", default=True)
 _lock = threading.RLock()
@@ -84,7 +83,7 @@ def _is_built_in(cls: type) -> bool:
 
 
 def _dotted_name(cls: type) -> str:
-    return f"{_DAG_MODULE_PREFIX.sub('', cls.__module__)}.{cls.__qualname__}"
+    return f"{classes.module_of(cls)}.{cls.__qualname__}"
 
 
 def _load_entry_points() -> None:
@@ -140,7 +139,8 @@ def without_loading() -> Iterator[None]:
     """Showing a value must not run a registration's code, least of all in the API server."""
     token = _is_loading.set(False)
     try:
-        yield
+        with classes.wanting(classes.Mode.PLAIN):
+            yield
     finally:
         _is_loading.reset(token)
 

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
+from enum import Enum
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -61,7 +62,7 @@ def with_plain_rows(value: Any) -> Any:
 
 
 def _is_stored_as_it_is(cls: type) -> bool:
-    if cls in walk.JSON_TYPES:
+    if cls in walk.JSON_TYPES or issubclass(cls, Enum):
         return True
     # The registry comes last, since its first use searches all packages for entry points.
     tests = (codecs.tag_of, kinds.table_name, models.is_model, buffers.is_file_class, registry.find)
@@ -80,7 +81,7 @@ def stored_type(value: object, *, exact: bool) -> str:
         return name
     if type(value).__module__ == "builtins":
         return name
-    return "dict" if models.is_model(type(value)) else "object"
+    return "dict" if models.is_model(type(value)) or type(value) is models.Opened else "object"
 
 
 def count_rows(value: object) -> int:

@@ -11,7 +11,10 @@ def type_name(cls: type) -> str:
 
 def is_a(value: object, *names: str) -> bool:
     """`isinstance`, for classes that are given by name."""
-    cls: type = type(value)
+    return is_subclass(type(value), *names)
+
+
+def is_subclass(cls: type, *names: str) -> bool:
     return not _lineage(cls).isdisjoint(names)
 
 

@@ -1,7 +1,8 @@
 """The one way to walk a nested value.
 
-One rule holds for every walk: a value that contains itself, or is nested more than MAX_DEPTH levels deep, is a
-LossyValue. `Walker` goes depth first and can build a new value. `levels` only looks, and is much faster.
+One rule holds for every walk: a value that contains itself, is nested more than MAX_DEPTH levels deep, or repeats its
+members beyond all measure, is a LossyValue. `Walker` goes depth first and can build a new value.
+`levels` only looks, and is much faster.
 """
 
 from collections import OrderedDict, defaultdict, deque, namedtuple
@@ -12,13 +13,18 @@ from math import isfinite
 from typing import Any, NamedTuple, TypeVar
 
 from refpass.errors import LossyValue, brief
+from refpass.values.models import Opened, held_values, is_model
 
 MAX_DEPTH = 100
 CONTAINERS = (dict, list, tuple)
-_WALKED = frozenset({*CONTAINERS, OrderedDict, defaultdict, deque})
+_WALKED = frozenset({*CONTAINERS, OrderedDict, defaultdict, deque, Opened})
 JSON_SCALARS: frozenset[type] = frozenset({str, int, float, bool, type(None)})
 JSON_TYPES = JSON_SCALARS | {dict, list}
 _STEPS_SHOWN = 8
+# A container that occurs twice is stored twice. A value may have this many more members than it has in memory.
+_MAX_REPEATED = 10**9
+# Only a value that is this deep, or has this many containers at one depth, is searched for repeats.
+_DEEP, _WIDE = 10, 100_000
 _Result = TypeVar("_Result")
 
 
@@ -37,6 +43,10 @@ def named_tuple(name: str, fields: tuple[str, ...]) -> Any:
     cls = namedtuple(name, fields, rename=True)  # type: ignore[misc]
     setattr(cls, "__reduce__", lambda self: (_Maker(cls), tuple(self)))  # noqa: B010
     return cls
+
+
+def is_stand_in(cls: type) -> bool:
+    return cls.__module__ == __name__
 
 
 class _Maker:
@@ -58,6 +68,7 @@ class Walker:
     def __init__(self) -> None:
         self._entered: set[int] = set()
         self._failed_at: list[object] = []
+        self._unchecked_root: object = None
 
     def visit(
         self, owner: object, members: Iterable[tuple[object, Any]], visit: Callable[[Any], _Result]
@@ -67,6 +78,11 @@ class Walker:
             raise LossyValue("the value contains itself. Remove the cycle.")
         if len(self._entered) >= MAX_DEPTH:
             raise LossyValue(f"the value is nested more than {MAX_DEPTH} levels deep. Flatten it.")
+        if not self._entered:
+            self._unchecked_root = owner
+        elif len(self._entered) == _DEEP and self._unchecked_root is not None:
+            refuse_repeats(self._unchecked_root)
+            self._unchecked_root = None
         self._entered.add(id(owner))
         results = []
         step = None
@@ -102,10 +118,12 @@ def with_members(container: Any, new_members: Iterable[Any]) -> Any:
     cls = type(container)
     if isinstance(container, dict):
         pairs = zip(container, new_members, strict=True)
+        if isinstance(container, Opened):
+            return Opened(pairs, container.name, is_pydantic=container.is_pydantic)
         return cls(container.default_factory, pairs) if isinstance(container, defaultdict) else cls(pairs)
     if isinstance(container, deque):
         return cls(new_members, container.maxlen)
-    return cls._make(new_members) if is_named_tuple(cls) else cls(new_members)
+    return tuple.__new__(cls, new_members) if is_named_tuple(cls) else cls(new_members)
 
 
 def replace(value: Any, is_target: Callable[[Any], bool], change: Callable[[Any], Any]) -> Any:
@@ -151,8 +169,8 @@ def levels(value: Any, *, strict: bool = True, opener: Opener | None = None) -> 
     level = Level([value], {type(value)})
     parents: list[Any] = []
     entered: set[int] = set()
-    is_checked = False
-    for _ in range(MAX_DEPTH + 1):
+    is_checked = may_repeat = False
+    for depth in range(MAX_DEPTH + 1):
         yield level
         containers = set(filter(is_container, level.types))
         mappings = {cls for cls in containers if issubclass(cls, dict)}
@@ -163,6 +181,9 @@ def levels(value: Any, *, strict: bool = True, opener: Opener | None = None) -> 
             return
         entered.update(map(id, parents))
         parents = dicts + sequences + others
+        if depth > 1 and not may_repeat and len(parents) > _WIDE and len(set(map(id, parents[:1000]))) < 500:
+            refuse_repeats(value)
+            may_repeat = True
         if not is_checked and not entered.isdisjoint(map(id, parents)):  # a cycle, or one list used twice
             if strict:
                 check(value)
@@ -182,6 +203,28 @@ def levels(value: Any, *, strict: bool = True, opener: Opener | None = None) -> 
 def check(value: Any) -> None:
     """Raise LossyValue if the value contains itself or is too deep."""
     find(value, lambda item: False)
+
+
+def refuse_repeats(value: Any) -> None:
+    """Fifty lines of `x = [x, x]` take no memory, and no walk over them would end."""
+    sizes: dict[int, int] = {}
+    in_memory = 0
+
+    def size(item: Any, depth: int) -> int:
+        nonlocal in_memory
+        if id(item) not in sizes and depth <= MAX_DEPTH:
+            is_collection = isinstance(item, dict | list | tuple | set | frozenset | deque)
+            inner = list(members(item) if is_collection else held_values(item) if is_model(type(item)) else ())
+            in_memory += len(inner)
+            sizes[id(item)] = 0  # a cycle is another walk's to refuse
+            sizes[id(item)] = len(inner) + sum(size(m, depth + 1) for m in inner if type(m) not in JSON_SCALARS)
+        return sizes.get(id(item), 0)
+
+    if size(value, 0) > in_memory + _MAX_REPEATED:
+        raise LossyValue(
+            f"the value holds the same lists or dicts so often that it would be stored with over {_MAX_REPEATED:,} "
+            "members. Return each of them once, and refer to it by a key."
+        )
 
 
 def is_plain_json(value: Any) -> bool:

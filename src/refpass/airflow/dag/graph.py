@@ -68,6 +68,24 @@ def keys_in_text(producer: Operator) -> set[str]:
     return {pull["key"] for pull in pulls if any(name in pull[0] for name in names)}
 
 
+def later_reader(task: Operator, producer: Operator) -> Operator | None:
+    """A task after `task` that takes what `task` takes from the producer."""
+
+    def keys_taken_by(reader: Operator) -> set[str]:
+        leaves = list(_leaves_of(reader))
+        keys = {key for leaf in leaves if xcoms.is_xcom_arg(leaf) for key in _keys_in(leaf, producer)}
+        pulls = (pull for text in leaves if type(text) is str for pull in re.findall(r"xcom_pull\([^)]*", text))
+        is_in_a_template = any(re.search(f"['\"]{re.escape(producer.task_id)}['\"]", pull) for pull in pulls)
+        return keys | ({RETURN_KEY} if is_in_a_template else set())
+
+    own = keys_taken_by(task) or {RETURN_KEY}
+    for reader in task.get_flat_relatives(upstream=False):
+        keys = keys_taken_by(reader)
+        if keys & own or (keys and RETURN_KEY in keys | own):
+            return reader
+    return None
+
+
 def _leaves_of(task: Operator) -> Iterator[Any]:
     pending = [tasks.argument(task, name) for name in task.template_fields] + [tasks.expansion(task)]
     seen: set[int] = set()

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from refpass.airflow import compat, connections, stored
@@ -11,7 +11,8 @@ from refpass.airflow.compat.assets import is_asset
 from refpass.airflow.dag import graph, signatures
 from refpass.airflow.dag.spec import Function, TaskSpec
 from refpass.airflow.history.previous import Earlier, Previous, way_out
-from refpass.airflow.runtime import origins, reading, rendering
+from refpass.airflow.runtime import origins, reading, rendering, unit_tests
+from refpass.airflow.runtime.restarting import Restarting
 from refpass.airflow.stored import Stored
 from refpass.errors import ConfigError, MissingData, about
 from refpass.handoff import annotations, incoming, inputs_record, outline
@@ -53,8 +54,18 @@ class TaskInputs:
                     pending[name] = self._gather(value, wanted, name if own else None)
         self._push_record()
 
-        named |= {name: self._receive(f"argument {name!r}", *each) for name, each in pending.items()}
+        named |= {name: self._argument(spec.function, name, *each) for name, each in pending.items()}
         return _split(named, len(args))
+
+    def _argument(self, function: Function, name: str, value: Any, wanted: ArgumentSpec) -> Any:
+        receive = partial(self._receive, f"argument {name!r}", value)
+        code: Any = getattr(inspect.unwrap(function), "__code__", None)
+        has_a_decorator = hasattr(function, "__wrapped__") and code is not None
+        if not has_a_decorator or not wanted.is_stream or isinstance(value, Iterator):
+            return receive(wanted)
+        read = partial(receive, wanted.as_iterator())
+        items = read()
+        return Restarting(items, read, code) if isinstance(items, Iterator) else items
 
     def _is_from_the_context(self, name: str, value: Any, *, own: bool) -> bool:
         if compat.is_context(value):
@@ -150,7 +161,7 @@ class TaskInputs:
         if self._context is None:
             if isinstance(value, Previous):
                 raise ConfigError("refpass.previous needs a running task. In a unit test, pass the data itself.")
-            return value, wanted
+            return unit_tests.as_in_xcom(value, wanted), wanted
         if _is_field_of_a_reference(value):
             raise ConfigError(
                 "this task is mapped over a single reference, and so over its fields. "

@@ -1,8 +1,5 @@
 """The data behind a Stored, for a reader that has no annotation to go by."""
 
-import sys
-from contextlib import suppress
-from functools import reduce
 from typing import Any
 
 from refpass.airflow import compat, connections, settings, stored
@@ -10,13 +7,12 @@ from refpass.airflow.compat import Context, xcoms
 from refpass.airflow.runtime import running
 from refpass.airflow.stored import Stored
 from refpass.errors import ConfigError, about
-from refpass.handoff import annotations
-from refpass.handoff.annotations import AS_STORED, ArgumentSpec
+from refpass.handoff.annotations import AS_STORED
 from refpass.handoff.arguments import Receiver
 from refpass.handoff.resolver import Resolver
 from refpass.reference import Ref
 from refpass.storage import threads
-from refpass.values import models, tables
+from refpass.values.classes import Mode
 
 _AT_ONCE = 16
 
@@ -45,23 +41,13 @@ def data_of(found: list[Stored]) -> list[Any]:
 def _data(ref: Ref, own: Resolver) -> Any:
     if ref.get("serde"):
         return through_airflow(ref, own)
-    return Receiver(_subject(ref), own, running.copies()).receive(ref, _as_returned(ref))
+    return Receiver(_subject(ref), own, running.copies(), mode=Mode.IMPORTED).receive(ref, AS_STORED)
 
 
 def through_airflow(ref: Ref, own: Resolver) -> Any:
     """A value that only Airflow's serializer can build."""
     with about(_subject(ref)):
         return xcoms.from_row_bytes(bytes(own.resolve(ref).whole()))
-
-
-def _as_returned(ref: Ref) -> ArgumentSpec:
-    """Models get their class again if this process has it. Nothing is imported because stored data names it."""
-    module, _, name = ref.get("model", "").partition(":")
-    with suppress(KeyError, AttributeError):
-        cls: Any = reduce(getattr, name.split("."), sys.modules[module])
-        if models.is_model(cls):
-            return annotations.parse(list[cls] if tables.is_list_type(ref["type"]) else cls)
-    return AS_STORED
 
 
 def members(container: Stored) -> Any:
@@ -71,7 +57,7 @@ def members(container: Stored) -> Any:
 
 def item(of_list: Stored, position: int) -> Any:
     """One item, for which only the piece that holds it is fetched."""
-    if "parts" not in of_list.ref or "model" in of_list.ref:
+    if "parts" not in of_list.ref:
         return of_list[position]
     with about(_subject(of_list.ref)):
         found = resolver().resolve(of_list.ref).item(position)

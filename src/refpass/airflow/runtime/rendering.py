@@ -13,7 +13,7 @@ from refpass.airflow import stored
 from refpass.airflow.compat import Context, Operator, tasks, xcoms
 from refpass.airflow.dag import signatures
 from refpass.airflow.dag.spec import has_inputs, is_enabled, specs_of
-from refpass.airflow.runtime import running, stale
+from refpass.airflow.runtime import lost_changes, running, stale
 from refpass.handoff.options import UNPACKED_FIELDS
 from refpass.values import walk
 
@@ -32,6 +32,7 @@ def render_fields(
     if not is_the_running_task:
         return original(task, parent, names, context, jinja_env, seen_oids)
     running.start(context)
+    lost_changes.refuse_after_execute(task, context)
 
     def is_result_or_item(value: Any) -> bool:
         return xcoms.is_result(value) or id(value) in seen_oids  # Airflow knows a mapped item by its id

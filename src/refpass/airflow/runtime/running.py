@@ -75,6 +75,10 @@ def copies() -> "Copies":
         return _running.copies
 
 
+def copies_made() -> "Copies | None":
+    return _running.copies
+
+
 def end() -> None:
     _running.context = None
     remove_copies()

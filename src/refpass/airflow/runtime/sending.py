@@ -49,17 +49,7 @@ def with_dag_facts(write: Write, context: Context | None, key: str) -> Write:
 def send(value: Any, write: Write, open_destination: OpenDestination) -> Any:
     """Store what must be stored. The result has plain references."""
     fields = {**reference.WRITTEN_BY_A_TASK, **write.fields}
-    if not write.output.chunk_rows:
-        fields |= _model_field(value)
     return results.send(value, replace(write, fields=fields), open_destination)
-
-
-def _model_field(value: Any) -> dict[str, object]:
-    """A plain reader has no annotation to name the class of a model."""
-    classes = set(map(type, value)) if type(value) is list else {type(value)}
-    if len(classes) != 1 or not models.is_model(cls := classes.pop()):
-        return {}
-    return {"model": f"{cls.__module__}:{cls.__qualname__}"[:500]}
 
 
 def send_through_airflow(trial: Trial, write: Write, open_destination: OpenDestination) -> Any:

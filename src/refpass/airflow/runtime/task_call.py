@@ -13,7 +13,7 @@ from refpass.airflow import compat
 from refpass.airflow.compat import Context, Operator, tasks
 from refpass.airflow.dag import signatures
 from refpass.airflow.dag.spec import Function, TaskSpec, layers, output_of, specs_of
-from refpass.airflow.runtime import generators, serving
+from refpass.airflow.runtime import generators, lost_changes, serving, unit_tests
 from refpass.airflow.runtime.inputs import TaskInputs
 from refpass.airflow.runtime.output import TaskOutput, skipping
 from refpass.errors import ConfigError, about
@@ -89,6 +89,8 @@ class _Call:
                 if self._output and tasks.is_deferral(error):
                     self._output.close()
                 raise
+            if self._is_own and self._inputs:
+                lost_changes.refuse(self._inputs.copies, self._context)
             if self._output:
                 self._output.close()
 
@@ -96,12 +98,13 @@ class _Call:
         """The copies may still be read after the function has ended.
 
         Some operators only start their work then, as `@task.bash` does. A lazy table runs when its rows are needed.
+        A unit test looks at the Path that the function returns.
         """
         copies, running = self._inputs and self._inputs.copies, compat.current_context()
         task = self._context["ti"].task if self._is_own and self._spec.function else None
         works_on = task is not None and not tasks.is_python_operator(type(task)) and not tasks.is_sensor(type(task))
         is_scanned_later = bool(copies and copies.is_scanned and not self._output)
-        if not copies or not copies.is_used or not (works_on or is_scanned_later):
+        if not copies or not copies.is_used or not (works_on or is_scanned_later or self._context is None):
             self._remove_copies()
         elif running is not None:
             tasks.call_at_the_end(running["ti"].task, self._remove_copies)
@@ -175,9 +178,12 @@ def _call_helper(spec: TaskSpec, function: Function, wrapper: Function, args: An
         _refuse_hidden_output(spec, function, running)
     called = _Call(spec, _context_among([*args, *kwargs.values()], running), args, kwargs, is_own=False)
     if inspect.isgeneratorfunction(function) and not is_hidden:
-        return _generate(function, called)
-    with called.running():
-        value = function(*called.args, **called.kwargs)
+        value = _generate(function, called)
+    else:
+        with called.running():
+            value = function(*called.args, **called.kwargs)
+    if running is None and spec.output is not None:
+        unit_tests.note(value, spec.output)
     return _checked(value, spec, function) if is_hidden else value
 
 

@@ -35,6 +35,8 @@ _PART_BYTES = 8 * 2**20
 _CHUNK_BYTES = 128 * 2**10
 _DICTIONARY_SHARE = 16
 _GROUP_ROWS = 2**17
+# Readers stop at 100 levels of a Parquet schema, of which a list takes two.
+_MAX_TYPE_DEPTH = 48
 _MAX_GROUP_ROWS = 2**26  # pyarrow would cut a longer one
 _SAMPLE = 2048
 _WORTH_COMPRESSING = 0.7
@@ -151,6 +153,7 @@ def write_tables(pieces: Iterable[pa.Table], sink: Sink, layout: Layout | None =
     sink.start_blocks()
     try:
         first = next(groups)
+        _refuse_deep_types(first[0].schema)
         output = footer.Output(sink)
         with (
             pq.ParquetWriter(output.file, first[0].schema, **_PORTABLE, **_tuning(first[0])) as writer,
@@ -164,6 +167,21 @@ def write_tables(pieces: Iterable[pa.Table], sink: Sink, layout: Layout | None =
             output.close_with(writer, keys | {footer.BLOCKS_KEY: sink.end_blocks()})
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowCapacityError) as error:
         raise LossyValue(f"Parquet cannot hold this table ({brief(str(error), 200)}). Cast that column.") from None
+
+
+def _refuse_deep_types(schema: pa.Schema) -> None:
+    """Arrow writes a file of any depth, and then refuses to read it."""
+    for column in schema:
+        level = [column.type]
+        for _ in range(_MAX_TYPE_DEPTH + 1):
+            level = [getattr(each, "storage_type", each) for each in level]
+            if not (level := [each.field(number).type for each in level for number in range(each.num_fields)]):
+                break
+        else:
+            raise LossyValue(
+                f"column {brief(column.name)} is nested more than {_MAX_TYPE_DEPTH} levels deep, "
+                "which Parquet's readers refuse. Flatten it."
+            )
 
 
 def _row_groups(table: pa.Table) -> list[pa.Table]:

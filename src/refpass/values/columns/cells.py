@@ -7,6 +7,7 @@ import datetime as dt
 from collections import deque
 from collections.abc import Hashable
 from decimal import Decimal
+from enum import Enum
 from functools import partial
 from itertools import chain, pairwise
 from typing import Any
@@ -16,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 from refpass.errors import LossyValue, about, brief
-from refpass.values import plain, tagged_json, walk
+from refpass.values import classes, models, plain, tagged_json, walk
 from refpass.values.columns import ordinary
 from refpass.values.columns.encoded import ColumnSpec, EncodedColumn
 from refpass.values.dtypes.arrow import CONVERSION_ERRORS, UUID_TYPE, is_list
@@ -34,8 +35,8 @@ _SIMPLE = {
 }
 
 
-def encode(cells: list[Any], *, of_records: bool = False) -> EncodedColumn:
-    """Records may hold what `plain.as_plain` converts, and among their numbers NaN is a value, as it is in JSON."""
+def encode(cells: list[Any], *, of_records: bool = False, of_pydantic: bool = False) -> EncodedColumn:
+    """Among the numbers of records, NaN is a value, as it is in JSON."""
     present, types, markers = _without_missing(cells, nan_is_a_number=of_records)
     if (native := _encode_native(present, types)) is not None:
         if len(markers) < 2:
@@ -48,7 +49,7 @@ def encode(cells: list[Any], *, of_records: bool = False) -> EncodedColumn:
     texts = []
     for row, cell in enumerate(cells):
         try:
-            texts.append(None if cell is None else tagged_json.dumps(cell, convert_to_plain=of_records))
+            texts.append(None if cell is None else tagged_json.dumps(cell, in_pydantic=of_pydantic))
         except LossyValue as error:
             raise LossyValue(f"in row {row}, {error}") from None
     spec: ColumnSpec = {"cells": "json", "coded": True}
@@ -66,13 +67,14 @@ def _encode_native(cells: list[Any], types: set[type]) -> EncodedColumn | None:
     return None if (array := _native(cells, types)) is None else EncodedColumn(array, {})
 
 
-def decode(column: pa.ChunkedArray, spec: ColumnSpec) -> list[Any]:
+def decode(column: pa.ChunkedArray, spec: ColumnSpec, *, exactly: bool = True) -> list[Any]:
     """Where missing values were marked in several ways, they are all None until `with_gaps` has them."""
     how = spec.get("cells")
     cells = to_python(column, vectors=how == "vectors")
     if how in ("uuid", "json"):
         build: Any = UUID if how == "uuid" else tagged_json.loads
-        cells = [None if cell is None else build(cell) for cell in cells]
+        with classes.wanting(classes.Mode.EXACT if exactly else None):
+            cells = [None if cell is None else build(cell) for cell in cells]
     if "missing" in spec:
         cells = [spec["missing"] if cell is None else cell for cell in cells]
     return cells
@@ -177,6 +179,9 @@ def to_arrow(cells: list[Any], label: Hashable, *, exact: bool = True) -> pa.Arr
     Without `exact`, cells that fit no one type become text.
     """
     with about(f"column {brief(label)}"):
+        found = {cls for level in walk.levels(cells, strict=False) for cls in level.types}
+        if any(issubclass(cls, Enum) or models.is_model(cls) for cls in found):
+            cells = plain.without_models(cells)
         types = set(map(type, cells)) - {_NONE}
         if types <= {float} or types == {int, float}:
             present = cells

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 
 from refpass.errors import about
-from refpass.values import tagged_json
+from refpass.values import classes, tagged_json
 from refpass.values.dtypes.arrow import table_of, value_type
 from refpass.values.dtypes.numpy import Array
 
@@ -95,22 +95,19 @@ class EncodedTable:
     @cached_property
     def _metadata(self) -> dict[bytes, bytes]:
         with about("the labels or attrs"):
-            return (
-                {} if self.plain else self.metadata | {LAYOUT_KEY: tagged_json.dumps(self.layout, convert_models=False)}
-            )
+            return {} if self.plain else self.metadata | {LAYOUT_KEY: tagged_json.dumps(self.layout)}
 
     @property
     def version(self) -> int:
-        """The oldest format version that reads it exactly. Any part of the layout may ask for 2."""
-        if names_aside(self.layout):
-            return 3
+        """The oldest format version that reads it exactly. Any part of the layout may ask for a newer one."""
         text = self._metadata.get(LAYOUT_KEY, b"")
-        return 2 if b'"version":2' in text or b'"level_order":' in text else tagged_json.version_of(text)
+        if names_aside(self.layout) or b'"version":3' in text:
+            return 3
+        return max(2 if b'"version":2' in text or b'"level_order":' in text else 1, tagged_json.version_of(text))
 
     def stored_layout(self) -> Layout:
         """The layout as a reader gets it, which shares nothing with the value."""
-        layout: Layout = tagged_json.loads(self._metadata[LAYOUT_KEY])
-        return layout
+        return _parse_layout(self._metadata[LAYOUT_KEY])
 
     def take(self, start: int, stop: int) -> pa.Table:
         arrays = {name: to_array(data[start:stop]) for name, data in self.columns.items()}
@@ -221,8 +218,7 @@ def layout_of(schema: pa.Schema) -> Layout:
     text = (schema.metadata or {}).get(LAYOUT_KEY)
     if text is None:
         return {"plain": True, "fields": {name: {} for name in schema.names if name != _PLACEHOLDER}}
-    layout: Layout = tagged_json.loads(text)
-    return layout
+    return _parse_layout(text)
 
 
 def joined_schema(schemas: list[pa.Schema]) -> pa.Schema | None:
@@ -272,3 +268,9 @@ def unique_names(labels: Iterable[Hashable]) -> list[str]:
             name = f"{text}_{counts[text]}"
         names[name] = None
     return list(names)
+
+
+def _parse_layout(text: bytes) -> Layout:
+    with classes.exactly():
+        layout: Layout = tagged_json.loads(text)
+    return layout

@@ -15,13 +15,15 @@ from uuid import UUID
 import numpy as np
 import pyarrow as pa
 
+from refpass.values import models, plain
 from refpass.values.dtypes.arrow import CONVERSION_ERRORS
-from refpass.values.type_names import is_missing, type_name
+from refpass.values.type_names import is_missing, is_subclass, type_name
 
 # Parquet readers limit the depth of a schema.
 MAX_NESTING = 8
 # Dicts with more keys than this among them are lookups. As a struct they would be nearly all nulls.
 _MAX_FIELDS = 1000
+_TEXT_IN_A_MODEL = ("pathlib.PurePath", "ipaddress._IPAddressBase", "pydantic.AnyUrl", "pydantic_core.Url")
 _FAMILIES: list[type] = [bool, int, float, str, bytes, Decimal, dt.datetime, dt.date, dt.time, dt.timedelta, list, dict]
 
 
@@ -80,6 +82,8 @@ def _change_for(cls: type) -> Callable[[Any], Any] | None:
     """What makes a cell of this class into one of the families."""
     if issubclass(cls, enum.Enum):
         return lambda member: member.value
+    if models.is_model(cls):
+        return models.fields
     if issubclass(cls, tuple | set | frozenset | deque | range):
         return list
     if issubclass(cls, np.ndarray | np.generic):
@@ -91,10 +95,10 @@ def _change_for(cls: type) -> Callable[[Any], Any] | None:
         "pandas.NaTType": lambda _: None,
         "pandas.Interval": lambda interval: {"left": interval.left, "right": interval.right},
         "pandas.Period": str,
-        "pathlib.PurePosixPath": str,
         "bytearray": bytes,
+        "memoryview": plain.as_plain,
     }
-    return by_name.get(type_name(cls))
+    return str if is_subclass(cls, *_TEXT_IN_A_MODEL) else by_name.get(type_name(cls))
 
 
 def _from_numpy(value: Any) -> Any:

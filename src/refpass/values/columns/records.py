@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from refpass.errors import LossyValue, NotATable, about, brief
-from refpass.values import models, plain, tagged_json
+from refpass.values import classes, models, tagged_json
 from refpass.values.columns import cells
 from refpass.values.columns.encoded import (
     EncodedColumn,
@@ -23,16 +23,17 @@ from refpass.values.dtypes.arrow import table_of
 from refpass.values.type_names import type_name
 
 Record = dict[Any, Any]
+_HIDDEN = {"hidden": True, "aside": True}
 
 
-def to_columns(records: list[Any], labels: Sequence[Hashable] = (), *, exact: bool = True) -> dict[Hashable, list[Any]]:
+def to_columns(records: list[Any], labels: Sequence[Hashable] = ()) -> dict[Hashable, list[Any]]:
     """The cells under `labels`, and under every other key that any record has."""
-    dicts = as_dicts(records, exact=exact)
+    dicts = as_dicts(records)
     keys = dict.fromkeys(chain(labels, chain.from_iterable(dicts)))
     return {key: [record.get(key) for record in dicts] for key in keys}
 
 
-def as_dicts(records: list[Any], *, exact: bool = True) -> list[Record]:
+def as_dicts(records: list[Any]) -> list[Record]:
     """The records, with each model as a dict."""
     if type(records) is not list:
         raise NotATable(f"a {type_name(type(records))} is not a table. Use a list of dicts, or keep it as JSON.")
@@ -44,9 +45,7 @@ def as_dicts(records: list[Any], *, exact: bool = True) -> list[Record]:
                 f"at [{row}], a {type_name(type(record))} is not a record, so the list is not a table. "
                 "Use a dict for each row, or keep it as JSON and take it as a list."
             )
-    if not exact:
-        return list(plain.without_models(records))
-    return [r if isinstance(r, dict) else tagged_json.decode(tagged_json.Encoder().encode(r)) for r in records]
+    return [record if isinstance(record, dict) else models.fields(record) for record in records]
 
 
 def from_columns(labels: Sequence[Hashable], columns: list[list[Any]], rows: int) -> list[Record]:
@@ -59,7 +58,7 @@ def from_columns(labels: Sequence[Hashable], columns: list[list[Any]], rows: int
 
 def to_arrow(records: list[Any], labels: Sequence[Hashable] = (), *, exact: bool = True) -> pa.Table:
     """`Table.from_pylist` would look only at the keys of the first record."""
-    columns = to_columns(records, labels, exact=exact)
+    columns = to_columns(records, labels)
     arrays = [cells.to_arrow(column, label, exact=exact) for label, column in columns.items()]
     return table_of(arrays, unique_names(columns), len(records))
 
@@ -77,32 +76,59 @@ def encode(value: Any) -> EncodedTable:
     if other_types := set(map(type, rows)) - {dict}:
         name = type_name(other_types.pop())
         raise LossyValue(f"Parquet would turn a {name} into a dict. Convert it, or use format='json'.")
-    columns = to_columns(rows)
-    encoded = EncodedTable(len(rows))
-    *names, keys_column = unique_names([*columns, "__keys__"])
+    columns, encoded = to_columns(rows), EncodedTable(len(rows))
+    model_classes = set(filter(models.is_model, set(map(type, value))))
+    of_pydantic = any(map(models.is_pydantic, model_classes))
+    *names, keys_column, state_column = unique_names([*columns, "__keys__", "__state__"])
     for name, (label, column) in zip(names, columns.items(), strict=True):
         with about(f"column {brief(label)}"):
-            encoded.add(name, label, cells.encode(column, of_records=True))
-    key_orders = {keys: number for number, keys in enumerate(dict.fromkeys(map(tuple, rows)))}
-    if len(key_orders) > 1:  # remember which keys each record has, and in what order
-        numbers = pa.array([key_orders[tuple(row)] for row in rows], pa.int32())
-        encoded.add(keys_column, keys_column, EncodedColumn(numbers, {"hidden": True, "aside": True}))
-        encoded.layout |= {"shapes": [list(keys) for keys in key_orders], "shape_column": keys_column}
+            encoded.add(name, label, cells.encode(column, of_records=True, of_pydantic=of_pydantic))
+
+    # A record's shape is which keys it has, in what order, and which model it is.
+    class_names = [models.name_of(row) if type(row) in model_classes else "" for row in value]
+    of_rows = list(zip(map(tuple, rows), class_names, strict=True))
+    shapes = {shape: number for number, shape in enumerate(dict.fromkeys(of_rows))}
+    if len(shapes) > 1:
+        numbers = pa.array(map(shapes.__getitem__, of_rows), pa.int32())
+        encoded.add(keys_column, keys_column, EncodedColumn(numbers, _HIDDEN))
+        encoded.layout |= {"shapes": [list(keys) for keys, _ in shapes], "shape_column": keys_column}
+    if model_classes:
+        encoded.layout["models"] = [[name, list(keys)] for keys, name in shapes]
+        states = [models.as_record(row).get(models.STATE) if type(row) in model_classes else None for row in value]
+        if any(states):
+            texts = [state and tagged_json.dumps(state, in_pydantic=of_pydantic) for state in states]
+            of_states = EncodedColumn(pa.array(texts, pa.string()), _HIDDEN | {"cells": "json"})
+            encoded.add(state_column, state_column, of_states)
+            encoded.layout["state_column"] = state_column
     return encoded
 
 
-def decode(table: pa.Table, layout: Layout, positions: Positions) -> list[Record]:
-    fields = layout["fields"]
+def decode(table: pa.Table, layout: Layout, positions: Positions) -> list[Any]:
+    fields, stored_models = layout["fields"], layout.get("models", [])
+    with classes.wanting():
+        model_classes = [models.class_to_restore(name, keys) for name, keys in stored_models]
     columns = {
-        label_of(name, layout): with_gaps(cells.decode(table[name], fields[name]), table, layout, name)
+        label_of(name, layout): with_gaps(
+            cells.decode(table[name], fields[name], exactly=any(model_classes)), table, layout, name
+        )
         for name in visible(table, layout)
     }
     rows = from_columns(list(columns), list(columns.values()), len(positions))
-    if "shapes" not in layout:
+    numbers = [0] * len(rows)
+    if "shapes" in layout:
+        key_orders = [[key for key in keys if key in columns] for keys in layout["shapes"]]
+        numbers = cells.to_python(table[layout["shape_column"]])
+        rows = [{key: row[key] for key in key_orders[number]} for row, number in zip(rows, numbers, strict=True)]
+    if not any(model_classes):
         return rows
-    key_orders = [[key for key in keys if key in columns] for keys in layout["shapes"]]
-    numbers = cells.to_python(table[layout["shape_column"]])
-    return [{key: row[key] for key in key_orders[number]} for row, number in zip(rows, numbers, strict=True)]
+
+    name = layout.get("state_column")
+    states = cells.decode(table[name], fields[name]) if name else [None] * len(rows)
+    unset = [models.unset_among(keys, name) for name, keys in stored_models]
+    return [
+        models.restore(cls, row | {models.STATE: state or {}}, unset[number]) if (cls := model_classes[number]) else row
+        for row, number, state in zip(rows, numbers, states, strict=True)
+    ]
 
 
 def are_bare_values(items: list[Any], labels: Sequence[Hashable]) -> bool:

@@ -3,33 +3,33 @@
 A date becomes `{"$refpass": "datetime.date", "value": "2026-01-31"}`. Plain JSON data stays as it is.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext, suppress
+from enum import Enum
 from math import isfinite
 from typing import Any
 
 import msgspec
 
 from refpass.errors import CorruptData, LossyValue, RefpassError, brief
-from refpass.values import buffers, models, plain, registry, walk
-from refpass.values.tagged_json import codecs, columnwise
+from refpass.values import buffers, classes, models, plain, registry, walk
+from refpass.values.tagged_json import codecs, columnwise, own_classes
 from refpass.values.tagged_json.codecs import TAG as TAG
 from refpass.values.type_names import type_name
 
 # Python refuses to read an integer of more than 4,300 digits.
 _HUGE = 10**4000
 _ROWS_AT_ONCE = 1000
+MAX_ROW_CLASS = 500
+_AS_WANTED = nullcontext()
 
 
 class Encoder:
-    """Turns values into JSON data. Afterwards, `has_tags` says whether a reader must decode it."""
+    """Turns values into JSON data. Only in a Pydantic model can they be of the types that Pydantic reads from text."""
 
-    def __init__(self, *, convert_models: bool = True, convert_to_plain: bool = True) -> None:
-        self.has_tags = False
-        self._convert_models, self._convert_to_plain = convert_models, convert_models and convert_to_plain
-        self._conversions = 0
+    def __init__(self, *, in_pydantic: bool = False) -> None:
         self._walker = walk.Walker()
-        self._model: object = None  # the innermost model that is being encoded
+        self._is_in_pydantic = in_pydantic
 
     def encode(self, value: Any) -> Any:
         cls: type = type(value)
@@ -41,37 +41,48 @@ class Encoder:
         # A registration wins over the general rules, but not over the tags that are for one class.
         may_be_registered = not tag or walk.is_named_tuple(cls)
         if may_be_registered and (registration := registry.find(cls)):
-            self.has_tags = True
-            return {TAG: codecs.NEW + "registered", "value": self._encode_dumped(value, registration)}
+            dumped = self._members(value, enumerate(registry.dump(value, registration)), is_pydantic=False)
+            return {TAG: codecs.REGISTERED, "value": dumped}
+        if isinstance(value, Enum):
+            return {TAG: own_classes.enum_tag(value), "value": self._converted(value, value.value)}
         if tag and codecs.has_codec(value):
-            self.has_tags = True
-            parts = codecs.CODECS[tag].split(value)
-            if type(parts) is list:
-                return {TAG: tag, "value": self._walker.visit(value, enumerate(parts), self.encode)}
-            return {TAG: tag, "value": self.encode(parts)}
-        self._conversions += 1
-        if self._convert_models and models.is_model(cls):
-            return self._encode_model(value)
-        if self._convert_to_plain and (converted := plain.as_plain(value)) is not value:
-            return self._walker.visit(value, [(cls.__name__, converted)], self.encode)[0]
-        if self._model is not None:
-            return self.encode(models.simplify(value, self._model))
+            return self._tagged(value, tag)
+        if cls is models.Opened:
+            return self._record(value, value, is_pydantic=value.is_pydantic)
+        if models.is_model(cls):
+            record = self._record(value, models.as_record(value), is_pydantic=models.is_pydantic(cls))
+            return record | {TAG: own_classes.model_tag(models.name_of(value))}
+        if self._is_in_pydantic and (tagged := own_classes.of_pydantic_type(value)):
+            return tagged
+        if (converted := plain.as_plain(value)) is not value:
+            return self._converted(value, converted)
         raise LossyValue(f"a {type_name(cls)} cannot be stored exactly. {_remedy(value)}")
 
-    def _encode_dumped(self, value: object, registration: registry.Registration) -> list[Any]:
-        outer, self._model = self._model, None
-        encoded = self._walker.visit(value, enumerate(registry.dump(value, registration)), self.encode)
-        self._model = outer
-        return encoded
+    def _tagged(self, value: Any, tag: str) -> dict[str, Any]:
+        parts = codecs.CODECS[tag].split(value)
+        if walk.is_named_tuple(type(value)) and not walk.is_stand_in(type(value)):
+            tag, parts = own_classes.named_tuple_tag(type(value)), list(value)
+        is_list = type(parts) is list
+        return {TAG: tag, "value": self._members(value, enumerate(parts)) if is_list else self.encode(parts)}
 
-    def _encode_model(self, model: object) -> dict[str, Any]:
-        fields, conversions_before = models.fields(model), self._conversions
-        outer, self._model = self._model, model
-        record = dict(zip(fields, self._walker.visit(model, fields.items(), self.encode), strict=True))
-        self._model = outer
-        if models.needs_round_trip(model, has_converted_fields=self._conversions > conversions_before):
-            models.check_round_trip(model, decode(record))
-        return record
+    def _converted(self, value: object, converted: Any) -> Any:
+        return self._members(value, [(type(value).__name__, converted)])[0]
+
+    def _record(self, model: object, record: dict[str, Any], *, is_pydantic: bool) -> dict[str, Any]:
+        if not _has_plain_keys(record):
+            raise LossyValue(
+                f"a model cannot have a field that is named {TAG!r}, or whose name is not text. Rename it."
+            )
+        encoded = self._members(model, record.items(), is_pydantic=is_pydantic or self._is_in_pydantic)
+        return dict(zip(record, encoded, strict=True))
+
+    def _members(self, owner: object, members: Iterable[Any], *, is_pydantic: bool | None = None) -> list[Any]:
+        outer = self._is_in_pydantic
+        self._is_in_pydantic = outer if is_pydantic is None else is_pydantic
+        try:
+            return self._walker.visit(owner, members, self.encode)
+        finally:
+            self._is_in_pydantic = outer
 
 
 def _is_plain_scalar(value: Any, cls: type) -> bool:
@@ -94,8 +105,13 @@ def _is_text(value: str) -> bool:
 
 
 def _remedy(value: object) -> str:
-    if plain.as_plain(value) is not value:
-        return "In a table's cells and labels, convert it to its plain type or value yourself."
+    if hasattr(value, "get_secret_value"):
+        return "It is a secret, so leave it out, and have the consumer read it from a connection or a variable."
+    if hasattr(getattr(value, "figure", value), "savefig"):
+        return (
+            "Return the picture: call figure.savefig(path), and return that Path. "
+            'The manual\'s page "Models and your own types" has a recipe.'
+        )
     if buffers.is_path(value) or hasattr(value, "shape"):
         return "Convert it to text or a list here, or return it in a dict, a list or a tuple."
     remedy = "Teach refpass its class with refpass.register, or convert it to a dict, a list, text or bytes"
@@ -106,34 +122,54 @@ def _remedy(value: object) -> str:
     return f"{remedy}. To store it as plain JSON, pass exact=False."
 
 
-def serialize(value: Any, dump: Callable[[Any], bytes], *, convert_models: bool = True) -> tuple[bytes, bool]:
+def row_class_of(value: Any) -> str:
+    """The name of the model that the value is, or begins with. Records of that class need no tag in their file."""
+    first = value[0] if type(value) is list and value else value
+    is_bare = models.is_model(type(first)) and not isinstance(first, Enum) and not registry.find(type(first))
+    name = models.name_of(first) if is_bare else ""
+    return name if len(name) <= MAX_ROW_CLASS else ""
+
+
+def serialize(value: Any, dump: Callable[[Any], bytes], row_class: str = "") -> tuple[bytes, bool]:
     """Give `dump` the value as JSON data. Returns its bytes, and whether they hold tags."""
     first_item = value[:1] if type(value) is list else None  # it often spares a walk over all of them
-    if walk.is_plain_json(first_item) and walk.is_plain_json(value):
+    if not row_class and walk.is_plain_json(first_item) and walk.is_plain_json(value):
         try:
             return dump(value), False
         except ValueError:  # surrogates and huge integers are cheaper to meet than to look for
             pass
-    return _serialize_tagged(value, dump, convert_models=convert_models)
+    return _serialize_tagged(value, dump, row_class)
 
 
-def _serialize_tagged(value: Any, dump: Callable[[Any], bytes], *, convert_models: bool = True) -> tuple[bytes, bool]:
+def _serialize_tagged(value: Any, dump: Callable[[Any], bytes], row_class: str) -> tuple[bytes, bool]:
+    data = None
     with suppress(LossyValue, ValueError):  # the general path says where in the value the fault is
-        if convert_models and (rows := columnwise.encode(value, Encoder().encode)) is not None:
+        if (rows := columnwise.encode(value, Encoder, row_class)) is not None:
             data = dump(rows)
-            return data, f'"{TAG}":'.encode() in data
-    encoder = Encoder(convert_models=convert_models)
-    return dump(encoder.encode(value)), encoder.has_tags
+    if data is None:
+        encoded = Encoder().encode(value)
+        for record in _records(encoded) if row_class else ():
+            if TAG not in record:
+                record[TAG] = own_classes.model_tag("")
+            elif record[TAG] == own_classes.model_tag(row_class) and models.STATE not in record:
+                del record[TAG]
+        data = dump(encoded)
+    return data, f'"{TAG}":'.encode() in data
 
 
-def serialize_in_pieces(value: Any) -> Iterator[tuple[bytes, bool]]:
+def _records(data: Any) -> list[dict[str, Any]]:
+    """Those that the row class of a file applies to."""
+    return [each for each in (data if type(data) is list else [data]) if type(each) is dict]
+
+
+def serialize_in_pieces(value: Any, row_class: str) -> Iterator[tuple[bytes, bool]]:
     """One JSON document. A long list of typed rows is faster in pieces that stay in the processor's cache."""
     if type(value) is not list or len(value) <= _ROWS_AT_ONCE or walk.is_plain_json(value[:_ROWS_AT_ONCE]):
-        yield serialize(value, msgspec.json.encode)
+        yield serialize(value, msgspec.json.encode, row_class)
         return
     for start in range(0, len(value), _ROWS_AT_ONCE):
         try:
-            data, has_tags = _serialize_tagged(value[start : start + _ROWS_AT_ONCE], msgspec.json.encode)
+            data, has_tags = _serialize_tagged(value[start : start + _ROWS_AT_ONCE], msgspec.json.encode, row_class)
         except LossyValue:
             Encoder().encode(value)  # its error has the position in the whole list
             raise
@@ -141,9 +177,23 @@ def serialize_in_pieces(value: Any) -> Iterator[tuple[bytes, bool]]:
     yield b"]", False
 
 
-def parse_records(text: bytes | bytearray | memoryview, *, is_lines: bool) -> list[Any] | None:
-    """A fast way to parse and decode a long list of like records. None for any other JSON."""
-    return columnwise.parse(bytes(text), decode, is_lines=is_lines)
+def parse(text: bytes | bytearray | memoryview, *, has_tags: bool, row_class: str, is_lines: bool) -> Any:
+    """The value in a file. `row_class` is that of its records that have no tag."""
+    with classes.wanting():
+        first = columnwise.first_record(text, is_lines=is_lines) if has_tags or row_class else None
+        cls = models.class_to_restore(row_class, first and first.keys() - {TAG})
+        if has_tags:
+            with classes.wanting(classes.Mode.EXACT if cls else None):
+                rows = columnwise.parse(bytes(text), first, decode, is_lines=is_lines)
+            if rows is not None:
+                return models.restore_all(cls, rows, row_class) if cls else rows
+
+        parsed = msgspec.json.Decoder().decode_lines(text) if is_lines else msgspec.json.decode(text)
+        if cls and not has_tags and type(parsed) is list and set(map(type, parsed)) == {dict}:
+            return models.restore_all(cls, parsed, row_class)
+        for record in _records(parsed) if cls else ():
+            record.setdefault(TAG, own_classes.model_tag(row_class))
+        return decode(parsed) if has_tags or cls else parsed
 
 
 def decode(data: Any) -> Any:
@@ -167,17 +217,23 @@ def _decode(data: Any) -> Any:
     if type(data) is not dict:
         return data
     if TAG in data:
-        return codecs.CODECS[data[TAG]].build(_decode(data["value"]))
+        tag = data[TAG]
+        if tag not in codecs.CODECS:
+            return own_classes.build(data, _decode)
+        with classes.exactly() if tag == codecs.REGISTERED else _AS_WANTED:  # `load` gets what `dump` returned
+            parts = _decode(data["value"])
+        return codecs.CODECS[tag].build(parts)
     return {key: _decode(item) if type(item) in (list, dict) else item for key, item in data.items()}
 
 
 def version_of(text: bytes) -> int:
     """The oldest format version that has every tag in this JSON."""
-    return 2 if f'"{TAG}":"{codecs.NEW}'.encode() in text else 1
+    new_tags = {3: own_classes.NEW, 2: codecs.NEW}
+    return next((version for version, start in new_tags.items() if f'"{TAG}":"{start}'.encode() in text), 1)
 
 
-def dumps(value: Any, *, convert_models: bool = True, convert_to_plain: bool = True) -> bytes:
-    return msgspec.json.encode(Encoder(convert_models=convert_models, convert_to_plain=convert_to_plain).encode(value))
+def dumps(value: Any, *, in_pydantic: bool = False) -> bytes:
+    return msgspec.json.encode(Encoder(in_pydantic=in_pydantic).encode(value))
 
 
 def loads(text: bytes | str) -> Any:

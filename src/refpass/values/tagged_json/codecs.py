@@ -22,6 +22,7 @@ from refpass.values.type_names import type_name
 TAG = "$refpass"
 # Tags that begin with this are new in format version 2.
 NEW = "2:"
+REGISTERED = NEW + "registered"
 _FACTORIES = {
     cls.__name__: cls for cls in (list, dict, set, frozenset, tuple, int, float, str, bool, bytes, Counter, deque)
 }
@@ -251,5 +252,5 @@ CODECS: dict[str, Codec] = {
     NEW + "range": Codec(lambda v: [v.start, v.stop, v.step], lambda parts: range(*parts)),
     NEW + "fractions.Fraction": Codec(lambda v: [v.numerator, v.denominator], lambda parts: Fraction(*parts)),
     NEW + "pathlib.PurePosixPath": Codec(str, PurePosixPath),
-    NEW + "registered": Codec(list, lambda parts: registry.load(registry.Dumped(*parts))),
+    REGISTERED: Codec(list, lambda parts: registry.load(registry.Dumped(*parts))),
 }

@@ -5,11 +5,13 @@ A column's types are looked at once. Where they are usual, the loops run in C. O
 
 import datetime as dt
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from decimal import Decimal
+from enum import Enum
 from functools import lru_cache, reduce
 from itertools import repeat
 from json import JSONDecoder
-from operator import attrgetter, itemgetter, or_
+from operator import attrgetter, itemgetter, methodcaller, or_
 from types import GenericAlias
 from typing import Any
 from uuid import UUID
@@ -17,7 +19,9 @@ from uuid import UUID
 import msgspec
 
 from refpass.values import models, registry, walk
+from refpass.values.tagged_json import own_classes
 from refpass.values.tagged_json.codecs import TAG, tag_of
+from refpass.values.type_names import type_name
 
 # Fewer rows than this gain nothing.
 LEAST_ROWS = 50
@@ -25,32 +29,61 @@ _NONE = type(None)
 
 _PIECE_BYTES = 2**17
 
+# The zones that are only an offset, as parsers make them.
+_FIXED_ZONES = {"NoneType", "datetime.timezone", "pydantic_core.TzInfo", "dateutil.tzutc", "dateutil.tzoffset"}
+
+
+@lru_cache(maxsize=64)
+def _tagged_class(tag: str, held: Any) -> Any:
+    return msgspec.defstruct("Tagged", [("value", held)], tag_field=TAG, tag=tag, gc=False)
+
+
 # msgspec reads and writes a UUID, a Decimal and a date as their tags have them. It spells UTC in another way.
 _TAGGED = {
-    cls: msgspec.defstruct("Tagged", [("value", held)], tag_field=TAG, tag=tag_of(cls), gc=False)
+    cls: _tagged_class(tag_of(cls), held)
     for cls, held in [(UUID, UUID), (Decimal, Decimal), (dt.date, dt.date), (dt.datetime, str)]
 }
 _PLAIN_CELL: Any = int | float | str | bool | list | None
 
 
-def encode(rows: Any, encode_cell: Callable[[Any], Any]) -> list[Any] | None:
+def encode(rows: Any, encoder_class: Any, row_class: str) -> list[Any] | None:
     """Rows that msgspec can write, or None if these are not all of one class with the same keys."""
     if type(rows) is not list or len(rows) < LEAST_ROWS or len(set(map(type, rows))) > 1:
         return None
-    is_model = models.is_model(type(rows[0])) and not registry.find(type(rows[0]))
+    cls = type(rows[0])
+    if cls is not dict and cls is not tuple and (issubclass(cls, Enum) or registry.find(cls)):
+        return None
+    if cls is tuple or walk.is_named_tuple(cls):
+        return _encode_tuples(rows, encoder_class().encode)
+    is_model = models.is_model(cls)
     columns = models.columns(rows) if is_model else _columns(rows)
     if columns is None or not _are_field_names(columns):
         return None
-    encoded = []
-    for cells in columns.values():
-        types = set(map(type, cells))
-        written = _encode_usual(cells, types) or (cells if _needs_no_tags(cells, types) else None)
-        if written is None and is_model:  # the general path also makes sure that such a field can be built again
-            return None
-        encoded.append(list(map(encode_cell, cells)) if written is None else written)
-    if is_model and not models.survive_validation(rows, columns):
+    encode_cell = encoder_class(in_pydantic=models.is_pydantic(cls)).encode
+    encoded = {key: _encode_column(cells, encode_cell) for key, cells in columns.items()}
+    names = models.names_of(rows) if is_model else [""]
+    if set(names) != {row_class}:
+        encoded[TAG] = list(map(own_classes.model_tag, names)) * (1 if is_model else len(rows))
+    return list(map(_row_class(tuple(encoded), (Any,) * len(encoded)), *encoded.values()))
+
+
+def _encode_tuples(rows: list[Any], encode_cell: Callable[[Any], Any]) -> list[Any] | None:
+    """A query's rows."""
+    if len(set(map(len, rows))) > 1 or not rows[0] or any(map(getattr, rows, repeat("__dict__"), repeat(None))):
         return None
-    return list(map(_row_class(tuple(columns), (Any,) * len(columns)), *encoded))
+    first = encode_cell(rows[0])
+    before_the_cells = map(repeat, first["value"][: -len(rows[0])])  # the name and the fields, in format version 2
+    columns = [_encode_column(list(cells), encode_cell) for cells in zip(*rows, strict=True)]
+    return list(map(_tagged_class(first[TAG], Any), zip(*before_the_cells, *columns, strict=False)))
+
+
+def _encode_column(cells: list[Any], encode_cell: Callable[[Any], Any]) -> list[Any]:
+    types = set(map(type, cells))
+    if all(issubclass(cls, Enum) for cls in types - {_NONE}):
+        members = dict(zip(map(id, cells), cells, strict=True))
+        written = {key: msgspec.Raw(msgspec.json.encode(encode_cell(member))) for key, member in members.items()}
+        return list(map(written.__getitem__, map(id, cells)))
+    return _encode_usual(cells, types) or (cells if _needs_no_tags(cells, types) else list(map(encode_cell, cells)))
 
 
 def _are_field_names(keys: Collection[Any]) -> bool:
@@ -98,9 +131,11 @@ def _encode_usual(cells: list[Any], types: set[type]) -> list[Any] | None:
 def _iso_times(times: list[dt.datetime]) -> list[str] | None:
     """What `isoformat` gives, but faster. None if a time has more to it than an offset in minutes."""
     zones = list(map(attrgetter("tzinfo"), times))
-    if not set(map(type, zones)) <= {_NONE, dt.timezone} or any(map(attrgetter("fold"), times)):
+    if not _FIXED_ZONES.issuperset(map(type_name, set(map(type, zones)))) or any(map(attrgetter("fold"), times)):
         return None
-    if any(zone.utcoffset(None) % dt.timedelta(minutes=1) for zone in set(zones) if zone):
+    distinct = dict(zip(map(id, zones), zones, strict=True)).values()  # those of dateutil have no hash
+    offsets = set(map(methodcaller("utcoffset", None), filter(None, distinct)))
+    if any(offset % dt.timedelta(minutes=1) for offset in offsets):
         return None
     return msgspec.json.decode(msgspec.json.encode(times).replace(b"Z", b"+00:00"), type=list[str])
 
@@ -111,13 +146,23 @@ def _with_missing(present: Iterator[Any], cells: list[Any], has_missing: bool) -
     return [None if cell is None else next(present) for cell in cells]
 
 
-def parse(data: bytes, decode_cell: Callable[[Any], Any], *, is_lines: bool) -> list[Any] | None:
+def first_record(data: bytes | bytearray | memoryview, *, is_lines: bool) -> dict[str, Any] | None:
+    """As it is stored. None if the JSON begins with anything else, or with a very large record."""
+    text = bytes(data[:_PIECE_BYTES]).decode(errors="ignore")
+    with suppress(ValueError, RecursionError):
+        first, _ = JSONDecoder().raw_decode(text, int(text.startswith("[") and not is_lines))
+        return first if type(first) is dict else None
+    return None
+
+
+def parse(data: bytes, first: Any, decode_cell: Callable[[Any], Any], *, is_lines: bool) -> list[Any] | None:
     """The records in a JSON array or in JSON Lines, or None unless all have the same keys in the same order."""
     records: list[Any] = []
     try:
-        first, end = JSONDecoder().raw_decode(data[:_PIECE_BYTES].decode(errors="ignore"), 0 if is_lines else 1)
-        has_few_rows = len(data) < end * LEAST_ROWS // 2
-        if type(first) is not dict or has_few_rows or not _are_field_names(first):
+        is_list = is_lines or data.startswith(b"[")
+        if not is_list or first is None or not _are_field_names(first):
+            return None
+        if len(data) < len(msgspec.json.encode(first)) * LEAST_ROWS // 2:
             return None
         row_class = _row_class(keys := tuple(first), tuple(map(_type_of_column, first.values())))
         for piece in _pieces(data, keys[0], is_lines=is_lines):
@@ -158,9 +203,24 @@ def _decode_column(cells: list[Any], decode_cell: Callable[[Any], Any]) -> list[
     if types <= walk.JSON_SCALARS:
         return cells
     cls, *others = types - {_NONE}
+    if cls is dict and not others and (members := _decode_enums(cells, decode_cell)) is not None:
+        return members
     if others or cls not in _TAGGED.values():
         return [decode_cell(msgspec.to_builtins(cell) if isinstance(cell, msgspec.Struct) else cell) for cell in cells]
     values = map(attrgetter("value"), filter(None, cells))
     return _with_missing(
         map(dt.datetime.fromisoformat, values) if cls is _TAGGED[dt.datetime] else values, cells, _NONE in types
     )
+
+
+def _decode_enums(cells: list[Any], decode_cell: Callable[[Any], Any]) -> list[Any] | None:
+    """A tag says which member it is, so each is decoded once. None for a column of other dicts."""
+    present = list(filter(None, cells))
+    tags = list(map(methodcaller("get", TAG), present))
+    if set(map(type, tags)) != {str} or len(present) + cells.count(None) != len(cells):
+        return None
+    distinct = dict(zip(tags, present, strict=True))
+    if not all(tag.startswith(own_classes.ENUM) for tag in distinct):
+        return None
+    members = {tag: decode_cell(cell) for tag, cell in distinct.items()}
+    return _with_missing(map(members.__getitem__, tags), cells, len(present) < len(cells))

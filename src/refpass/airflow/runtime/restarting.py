@@ -1,0 +1,44 @@
+"""A stream for a function that a decorator may call again, as one for retries does."""
+
+import sys
+from collections.abc import Callable, Iterator
+from itertools import chain
+from types import CodeType, FrameType
+from typing import Any
+
+
+class Restarting(Iterator[Any]):
+    """Each call of the function reads from the first item. The decorator hands it the same object every time.
+
+    Only the stack can tell a second call from a second loop, which must go on where the first one stopped.
+    """
+
+    def __init__(self, items: Iterator[Any], read_again: Callable[[], Iterator[Any]], function: CodeType) -> None:
+        self._items, self._read_again, self._function = items, read_again, function
+        self._reader: FrameType | None = None
+        self._call: FrameType | None = None
+
+    def __next__(self) -> Any:
+        if (reader := sys._getframe(1)) is not self._reader:
+            stacks = chain([reader], sys._current_frames().values())  # the function may have started threads
+            self._reader, call = reader, next(filter(None, map(self._call_in, stacks)), self._call)
+            if self._call is not None and call is not self._call:
+                self._items = self._read_again()
+            self._call = call
+        return next(self._items)
+
+    def _call_in(self, frame: FrameType | None) -> FrameType | None:
+        """The outermost, since the function may call itself."""
+        found = None
+        while frame is not None:
+            found, frame = frame if frame.f_code is self._function else found, frame.f_back
+        return found
+
+    def __aiter__(self) -> "Restarting":
+        return self
+
+    async def __anext__(self) -> Any:
+        try:
+            return next(self)
+        except StopIteration:
+            raise StopAsyncIteration from None
