@@ -30,6 +30,14 @@ def rows_by_hand(rows, folder):
     return back
 
 
+def tuples_by_hand(rows, folder):
+    moment, day = dt.datetime.fromisoformat, dt.date.fromisoformat
+    return [
+        (uuid.UUID(key), moment(at), on and day(on), Decimal(amount), login, count)
+        for key, at, on, amount, login, count in through_json(rows, folder)
+    ]
+
+
 def dataclasses_by_hand(rows, folder):
     return [Account(**record) for record in through_json(list(map(vars, rows)), folder)]
 
@@ -45,6 +53,7 @@ def by_refpass(value, folder, as_type):
 # For each case: what builds it from a number of rows, that number, by hand, the annotation, the limit and the aim.
 CASES = {
     "database rows": (workloads.database_rows, 200_000, rows_by_hand, None, 0.67, 0.3),
+    "database rows as tuples": (workloads.tuple_rows, 200_000, tuples_by_hand, None, 1.0, 0.5),
     "dataclasses": (partial(workloads.models, Account), 200_000, dataclasses_by_hand, list[Account], 0.67, 0.35),
     "Pydantic models": (
         partial(workloads.models, ValidatedAccount),
@@ -59,8 +68,31 @@ CASES = {
 }
 
 
+# For each case: the class, the values of its last field, and plainer values in their place.
+PLANS, TIMES = list(workloads.Plan), [f"2026-01-31T08:{minute:02}:00" for minute in range(60)]
+RICHER = {
+    "dataclasses with an enum": (workloads.Subscriber, "plan", PLANS, ["basic", "team"]),
+    "Pydantic models with an enum": (workloads.ValidatedSubscriber, "plan", PLANS, ["basic", "team"]),
+    "Pydantic models with a parsed zone": (workloads.ValidatedLogin, "at", [f"{each}Z" for each in TIMES], TIMES),
+}
+
+
+def richer_rows(folder, empty):
+    for case, (cls, field, *both) in RICHER.items():
+        rich, plain = (workloads.models_with(cls, 200_000, **{field: values}) for values in both)
+        jobs = {
+            "with": partial(by_refpass, rich, folder, list[cls]),
+            "not": partial(by_refpass, plain, folder, list[cls]),
+        }
+        richer, plainer = measuring.best_times(jobs, empty).values()
+        yield Figure(
+            "Time, to that of rows without", case, richer / plainer, 2, 1.5, f"{richer:.2f} s, {plainer:.2f} s"
+        )
+
+
 def figures():
     with measuring.folder() as (folder, empty):
+        yield from richer_rows(folder, empty)
         for case, (build, rows, by_hand, as_type, must, aim) in CASES.items():
             value = build(rows)
             plain = value.sparse.to_dense() if case == "sparse columns" else value

@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime as dt
+import enum
 import uuid
 from decimal import Decimal
 
@@ -91,6 +92,34 @@ class ValidatedAccount(pydantic.BaseModel):
 
 def models(cls, rows=200_000):
     return [cls(**record) for record in records(rows)]
+
+
+class Plan(enum.Enum):
+    FREE = "free"
+    PAID = "paid"
+
+
+@dataclasses.dataclass
+class Subscriber(Account):
+    plan: Plan | str
+
+
+class ValidatedSubscriber(ValidatedAccount):
+    plan: Plan | str
+
+
+class ValidatedLogin(ValidatedAccount):
+    at: dt.datetime
+
+
+def models_with(cls, rows, **choices):
+    """Models with one more field, which takes its choices in turn."""
+    ((name, values),) = choices.items()
+    return [cls(**record, **{name: values[n % len(values)]}) for n, record in enumerate(records(rows))]
+
+
+def tuple_rows(rows=200_000):
+    return [tuple(row.values()) for row in database_rows(rows)]
 
 
 def categories(rows=3_000_000):

@@ -24,16 +24,30 @@ if TYPE_CHECKING:
     from sklearn.pipeline import Pipeline
 
 
+TRUSTED = ("sklearn.", "scipy.stats.", "numpy.dtype")
+
+
+def types_to_trust(data):
+    import skops.io
+
+    names = skops.io.get_untrusted_types(data=data)
+    if others := [name for name in names if not name.startswith(TRUSTED)]:
+        raise ValueError(f"The model uses {others}. If you trust that code, add it to TRUSTED.")
+    return names
+
+
 def dump_model(model):
     import skops.io
 
-    return skops.io.dumps(model)
+    data = skops.io.dumps(model)
+    types_to_trust(data)  # so that training fails, and not a later task
+    return data
 
 
 def load_model(data):
     import skops.io
 
-    return skops.io.loads(data)  # unlike pickle, it builds only types that it trusts
+    return skops.io.loads(data, trusted=types_to_trust(data))
 
 
 refpass.register("sklearn.base.BaseEstimator", dump=dump_model, load=load_model)

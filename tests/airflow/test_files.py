@@ -104,3 +104,66 @@ def test_the_line_that_put_prints_is_data_only_for_an_argument_that_is_annotated
     with airflow.dag() as dag:
         refpass.task(take)(*[task(task_id="pod")(lambda: line)()] * 2)
     assert airflow.run(dag).assert_green().xcom("take") == [[1], "str"]
+
+
+def write_into(work: Path):
+    (work / "c.csv").write_text("c")
+
+
+@pytest.mark.parametrize("decorator", [refpass.task, task], ids=["inputs", "plain"])
+def test_a_change_to_a_copy_fails_if_a_later_task_would_miss_it(decorator, folder):
+    with airflow.dag() as dag:
+        work = refpass.task(task_id="work")(lambda: folder)()
+        decorator(write_into)(work) >> refpass.task(names_in)(work)
+        decorator(task_id="aside")(write_into)(work) >> task(task_id="unrelated")(lambda: 1)()
+        decorator(task_id="reads")(names_in)(work) >> decorator(task_id="reads_too")(names_in)(work)
+    run = airflow.run(dag)
+    assert list(run.errors) == ["write_into"]
+    assert "'names_in' takes the original" in run.error("write_into") and "Return the Path" in run.error("write_into")
+
+
+def test_a_changed_copy_that_is_returned_is_passed_on(folder):
+    def extend(work: Path) -> Path:
+        write_into(work)
+        return work
+
+    with airflow.dag() as dag:
+        refpass.task(names_in)(refpass.task(extend)(refpass.task(task_id="work")(lambda: folder)()))
+    assert airflow.run(dag).assert_green().xcom("names_in") == ["a.csv", "b.csv", "c.csv"]
+
+
+def test_a_name_in_a_private_copy_is_no_result(folder):
+    def beside(file):
+        (made := file.with_suffix(".out")).write_text("x")
+        return {"made": [str(made)]}
+
+    def pushed(file, ti):
+        ti.xcom_push("made", str(file))
+
+    with airflow.dag() as dag:
+        file = refpass.task(task_id="file")(lambda: folder / "a.csv")()
+        refpass.task(task_id="both")(beside)(file)
+        refpass.inputs(task(task_id="inputs")(beside))(file)
+        task(task_id="plain")(beside)(file)
+        task(pushed)(file)
+        refpass.task(task_id="name")(lambda file: file.name)(file)
+    run = airflow.run(dag)
+    assert sorted(run.errors) == ["both", "inputs", "plain", "pushed"] and run.xcom("name") == "a.csv"
+    assert all("private copy" in run.error(name) and "return the Path" in run.error(name) for name in run.errors)
+
+
+def test_mapped_instances_see_the_folders_that_their_files_were_in(tmp_path):
+    for region in ("north", "south"):
+        (tmp_path / "sales" / region).mkdir(parents=True)
+        (tmp_path / "sales" / region / "day.csv").write_text(region)
+
+    def regions(files: list[Path]):
+        return [file.parent.name for file in files]
+
+    with airflow.dag() as dag:
+        files = refpass.task(task_id="files")(lambda: sorted((tmp_path / "sales").rglob("*.csv")))()
+        refpass.task(regions)(files)
+        task(task_id="plain")(regions)(files)
+        refpass.task(task_id="again")(regions)(refpass.task(task_id="each")(lambda file: file).expand(file=files))
+    run = airflow.run(dag).assert_green()
+    assert run.xcom("regions") == run.xcom("plain") == run.xcom("again") == ["north", "south"]

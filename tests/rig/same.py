@@ -14,7 +14,7 @@ def assert_same(actual, expected):
 
 def picture(value):
     name = f"{type(value).__module__.partition('.')[0]}.{type(value).__name__}"
-    if isinstance(value, tuple) and hasattr(value, "_fields"):  # without an annotation, it is a class of its own
+    if isinstance(value, tuple) and hasattr(value, "_fields"):  # a driver's row comes back as a named tuple
         name = f"{type(value).__name__}{value._fields}"
     return name, _content(value, name)
 

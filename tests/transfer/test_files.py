@@ -190,8 +190,6 @@ def test_buffers_keep_their_position_and_other_file_objects_become_files(tmp_pat
         with opened:
             opened.readline()
             assert refpass.load(refpass.save(opened, store)).read_bytes() == b"rest"
-    with pytest.raises(refpass.LossyValue, match="Return its Path"):
-        refpass.save(file.open("a"), store)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -20,8 +20,6 @@ REFUSED = {
     *("frame_foreign_cells", "frame_foreign_attrs", "frame_subclass", "arrow_union", "arrow_empty_struct"),
     *("polars_objects", "array_masked"),
 }
-# These come back exactly only with an annotation, which tests/values/test_everyday.py gives them.
-NEED_AN_ANNOTATION = {"records_enum", "list_of_namedtuples"}
 FRAMES = [
     name
     for name, build in corpus.cases("ORDINARY").items()
@@ -29,7 +27,7 @@ FRAMES = [
 ]
 
 
-@pytest.mark.parametrize("name", [name for name in corpus.cases("EXOTIC") if name not in NEED_AN_ANNOTATION])
+@pytest.mark.parametrize("name", corpus.cases("EXOTIC"))
 def test_an_exotic_value_comes_back_exactly_or_is_refused_at_the_write(name, tmp_path):
     build = corpus.cases("EXOTIC")[name]
     try:

@@ -4,7 +4,6 @@ import dataclasses
 import datetime as dt
 import enum
 import json
-import pickle
 import sqlite3
 from collections import defaultdict, deque, namedtuple
 from collections.abc import Iterator
@@ -80,7 +79,6 @@ def test_it_comes_back_as_itself(value, through):
         ({"a": 1}.items(), [("a", 1)]),
         (MappingProxyType({"a": 1}), {"a": 1}),
         (defaultdict(lambda: 0, a=1), {"a": 1}),
-        (Status.PAID, "paid"),
     ],
     ids=lambda value: type(value).__name__,
 )
@@ -93,16 +91,6 @@ def test_state_of_its_own_is_never_dropped(through):
     value.source = "crm"
     with pytest.raises(refpass.LossyValue, match=r"refpass\.register"):
         through(value)
-    with pytest.raises(refpass.LossyValue, match="plain type or value"):
-        through(pd.DataFrame({"status": [Status.PAID]}))
-
-
-def test_named_tuples_and_enums_are_built_from_the_annotation(through):
-    rows = [Row(1, Status.PAID)]
-    assert_same(through(rows, list[Row]), rows)
-    (bare,) = pickle.loads(pickle.dumps(through(rows)))
-    assert (type(bare).__name__, bare._asdict()) == ("Row", {"id": 1, "status": "paid"})
-    assert through({Status.PAID: 1}, dict[Status, int]) == {Status.PAID: 1}
 
 
 def test_a_model_may_hold_tables_arrays_and_paths(through, tmp_path):
@@ -188,9 +176,9 @@ def test_a_query_or_a_reader_is_a_stream_of_arrow_tables(rows, exact, through):
         assert pa.concat_tables(through({"t": make(table)}, dict[str, Iterator[pa.Table]])["t"]).equals(table)
 
 
-def test_only_what_is_new_is_version_2(tmp_path):
+def test_a_value_has_the_oldest_version_that_can_hold_it(tmp_path):
     values = [RECORDS, [Status.PAID], [range(3)], pd.DataFrame({"cell": [Fraction(1, 3)]})]
-    assert [refpass.save(value, tmp_path)["refpass"] for value in values] == [1, 1, 2, 2]
+    assert [refpass.save(value, tmp_path)["refpass"] for value in values] == [1, 3, 2, 2]
     assert json.loads(Path(refpass.save([Row(1, Status.PAID)], tmp_path, exact=False)["path"]).read_text()) == [
         {"id": 1, "status": "paid"}
     ]

@@ -55,7 +55,8 @@ def test_records_come_back_the_same_on_either_path(rows):
 def test_keys_in_another_order_keep_it(through):
     rows = [{"id": UUID(int=n), "n": n} for n in range(6000)]
     for is_lines, data in [(False, tagged_json.dumps(rows)), (True, json_format.to_lines(rows, exact=True).data)]:
-        assert tagged_json.parse_records(data, is_lines=is_lines) == rows
+        first = columnwise.first_record(data, is_lines=is_lines)
+        assert columnwise.parse(data, first, tagged_json.decode, is_lines=is_lines) == rows
     rows[60] = {"n": 60, "id": UUID(int=60)}
     assert list(map(list, through(rows))) == list(map(list, rows))
 

@@ -106,13 +106,13 @@ def test_models_are_rebuilt_from_the_annotation_and_are_dicts_without_one(format
     orders = [Order(DAY, [Line(Decimal("1.50"), Colour.RED)])]
     assert through(orders, list[Order], format=format) == orders
     assert through(orders, format=format) == [
-        {"day": DAY, "lines": [{"price": Decimal("1.50"), "colour": "red"}], "note": None}
+        {"day": DAY, "lines": [{"price": Decimal("1.50"), "colour": Colour.RED}], "note": None}
     ]
     with pytest.raises(refpass.LossyValue, match="does not fit Line"):
         through(orders, list[Line], format=format)
 
 
-def test_pydantic_models_come_back_or_are_refused(through):
+def test_pydantic_models_come_back_without_being_validated_again(through):
     pydantic = pytest.importorskip("pydantic", "2.11")
 
     class User(pydantic.BaseModel):
@@ -125,8 +125,7 @@ def test_pydantic_models_come_back_or_are_refused(through):
 
     user = User(ID=UUID(int=1), site="https://example.org/")
     assert through(user, User) == user
-    with pytest.raises(refpass.LossyValue, match="model_dump"):
-        through([Doubled(n=1)])
+    assert through([Doubled(n=1)], list[Doubled])[0].n == 2
 
 
 def test_plain_data_is_plain_json_and_only_the_rest_is_tagged(tmp_path):
@@ -176,9 +175,8 @@ def xcom(hint, value):
         xcom(Line | GiftLine, Line(Decimal(1), Colour.RED)),
     ],
 )
-def test_a_model_that_its_annotations_would_not_rebuild_is_refused_at_the_write(model, tmp_path):
-    with pytest.raises(refpass.LossyValue, match=r"Holder\.field"):
-        refpass.save([model], tmp_path)
+def test_a_field_comes_back_as_it_was_whatever_its_annotation_says(model, through):
+    assert through([model], list[type(model)]) == [model]
 
 
 @pytest.mark.parametrize(("format", "exact"), [("json", True), ("parquet", True), ("parquet", False)])

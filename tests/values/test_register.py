@@ -50,6 +50,30 @@ def test_dump_may_return_a_folder_and_a_cell_may_be_registered(through):
     assert through(pd.DataFrame({"cell": [Box(1)]})).cell[0].content == 1
 
 
+@pytest.mark.parametrize("wrap", [lambda path: path, lambda path: {"weights": path}, lambda path: path.parent])
+def test_a_dump_may_always_write_to_one_path(wrap, through, tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "weights"
+
+    def dump(box):
+        path.write_text(box.content)
+        return wrap(path)
+
+    def load(dumped):
+        is_the_file = isinstance(dumped, Path) and dumped.is_file()
+        return Box(dumped if is_the_file else dumped["weights"] if type(dumped) is dict else dumped / "weights")
+
+    refpass.register(Box, dump=dump, load=load, name="box")
+    assert [box.content.read_text() for box in through([Box("a"), Box("b")])] == ["a", "b"]
+    assert [box.content.read_text() for box in through({"x": Box("a"), "y": Box("b")}).values()] == ["a", "b"]
+
+
+def test_a_figure_is_refused_with_the_way_to_return_its_picture(through):
+    figure = pytest.importorskip("matplotlib.figure").Figure()
+    for value in (figure, {"chart": figure.subplots()}):
+        with pytest.raises(refpass.LossyValue, match=r"savefig.*Models and your own types"):
+            through(value)
+
+
 def test_mistakes_are_loud(through, tmp_path):
     for value in (Crate(1), Crate(b"raw")):
         with pytest.raises(refpass.LossyValue, match="a Crate was stored, and load of 'box' returned a Box"):

@@ -133,6 +133,10 @@ class ArgumentSpec:
         has_read = any(_mentions(option.hint, Read.__instancecheck__) for option in (self, *self.alternatives))
         return self.read is not EVERYTHING or self.mentions_reference or has_read
 
+    @property
+    def mentions_stream(self) -> bool:
+        return any(_mentions(option.hint, _is_stream) for option in (self, *self.alternatives))
+
     def is_met_by(self, value: object) -> bool:
         """Whether the value is an instance of the outermost class. Its elements are not looked at."""
         classes = [_class_to_test(option) for option in (self, *self.alternatives)]
@@ -233,6 +237,10 @@ def _class_to_test(spec: ArgumentSpec) -> Any:
     if _is_panderas(spec.origin):
         return next((base for base in spec.origin.__mro__ if type_name(base) == spec.table_type), object)
     return (int, float) if spec.origin is float else spec.origin
+
+
+def _is_stream(hint: Any) -> bool:
+    return _SHAPES.get(typing.get_origin(hint) or (hint if isinstance(hint, type) else None)) is Shape.ITERATOR
 
 
 def _mentions(hint: object, test: abc.Callable[[Any], Any]) -> bool:

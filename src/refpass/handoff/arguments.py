@@ -1,7 +1,7 @@
 """An argument with its references replaced by their data, in the type that its annotation asks for."""
 
 import time
-from collections.abc import AsyncIterator, Callable, Hashable, Iterator
+from collections.abc import AsyncIterator, Callable, Generator, Hashable, Iterator
 from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import replace
@@ -134,7 +134,7 @@ class Receiver:
         by_shape = {
             Shape.TABLE: self._as_table,
             Shape.LIST: self._as_list,
-            Shape.ITERATOR: self._as_iterator,
+            Shape.ITERATOR: self._as_stream,
             Shape.RECORD: self._as_record,
             Shape.BYTES: self._as_bytes,
             Shape.PATH: self._as_path,
@@ -288,6 +288,12 @@ class Receiver:
 
         return list(chain(*self._each(results, rows_of)))
 
+    def _as_stream(self, value: Any, spec: ArgumentSpec) -> Any:
+        """A stream is read while the task's function runs, and must still know which classes were asked for."""
+        items = self._as_iterator(value, spec)
+        is_ours = isinstance(items, Generator) and items is not value
+        return map(copy_context().run, repeat(items.__next__)) if is_ours else items
+
     def _as_iterator(self, value: Any, spec: ArgumentSpec) -> Any:
         item = spec.member()
         if not incoming.is_several(value):
@@ -372,7 +378,7 @@ class Receiver:
 
     def _start(self, items: Iterator[Any], spec: ArgumentSpec) -> Any:
         """The first item is read now, so that data that is gone fails the task before its function is called."""
-        first, items = [], _in_this_context(items)
+        first = []
         with suppress(StopIteration):
             first.append(next(items))
         if self._refs_read and not spec.read.filters:
@@ -404,11 +410,6 @@ def _refuse_none(value: Any, spec: ArgumentSpec) -> None:
             "it is None, or has a None in it, where its annotation asks for data. The producing task returned nothing "
             "or was skipped. Fix that task, or annotate the argument as Optional."
         )
-
-
-def _in_this_context(items: Iterator[Any]) -> Iterator[Any]:
-    """A stream is read while the task's function runs, and must still know which classes were asked for."""
-    return map(copy_context().run, repeat(items.__next__))
 
 
 async def _asynchronous(items: Iterator[Any]) -> AsyncIterator[Any]:

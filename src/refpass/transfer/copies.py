@@ -31,7 +31,8 @@ class Copies:
 
     def of(self, stored: StoredValue) -> Path:
         """A verified copy of a file, a folder, or the file in which a value is stored."""
-        path = unpacking.download(stored, self.location(name_of(stored.ref), places.of(stored.ref)))
+        path = self.location(name_of(stored.ref), places.of(stored.ref))
+        unpacking.download(stored, path, self._folder or self._private_folder())
         if self._folder is None and "file_name" in stored.ref:
             self._listings.append((stored.ref, path, _listing(path)))
         return path
@@ -43,8 +44,11 @@ class Copies:
                 return self._in_folder(self._folder, Path(*place.own, name) if self._of_several else Path(name))
             within = Path(*place.shared, *place.own, name)
             tree = (place.result or within, self._count(place.result, within))
-            self._temporary = self._temporary or private.new_folder()
-            return Path(self._temporary.name, self._trees.setdefault(tree, str(len(self._trees))), within)
+            return self._private_folder() / self._trees.setdefault(tree, str(len(self._trees))) / within
+
+    def _private_folder(self) -> Path:
+        self._temporary = self._temporary or private.new_folder()
+        return Path(self._temporary.name)
 
     def _count(self, result: str, within: Path) -> int:
         number = self._taken[result, within] = self._taken.get((result, within), 0) + 1

@@ -1,5 +1,6 @@
 """Writing a verified local copy of a stored file or folder."""
 
+import filecmp
 import os
 import shutil
 import tempfile
@@ -24,10 +25,10 @@ _publishing = threading.Lock()
 Stamps = dict[str, tuple[int, int]]  # by name: the mode, and the time in nanoseconds
 
 
-def download(stored: StoredValue, target: Path) -> Path:
-    """The copy appears whole and verified, or not at all."""
+def download(stored: StoredValue, target: Path, root: Path) -> Path:
+    """The copy appears whole and verified, or not at all. It is put together in `root`, which is above it."""
     ref = stored.ref
-    with _staged(target) as staged:
+    with _staged(target, root) as staged:
         if "parts" in ref:
             stamps = _unpack(stored.files, staged)
         else:
@@ -43,16 +44,16 @@ def download(stored: StoredValue, target: Path) -> Path:
 
 
 def made_by(target: Path, write: Callable[[BinaryIO], object]) -> Path:
-    with _staged(target) as staged, open(staged, "xb") as file:
+    with _staged(target, target.parent) as staged, open(staged, "xb") as file:
         write(file)
     return target
 
 
 @contextmanager
-def _staged(target: Path) -> Iterator[Path]:
+def _staged(target: Path, root: Path) -> Iterator[Path]:
     with explained(target):
         target.parent.mkdir(parents=True, exist_ok=True)
-        staging = tempfile.mkdtemp(prefix=".refpass-", dir=target.parent)
+        staging = tempfile.mkdtemp(prefix=".refpass-", dir=root)
         try:
             yield Path(staging, "copy")
             with _publishing:
@@ -62,11 +63,14 @@ def _staged(target: Path) -> Iterator[Path]:
 
 
 def _publish(staged: Path, target: Path) -> None:
-    """A result may have a folder and also a file in it. Then part of the folder's copy may be there already."""
-    if staged.is_dir() and target.is_dir():
-        shutil.copytree(staged, target, copy_function=os.replace, dirs_exist_ok=True)
-    else:
+    """A result may have a folder and also something in it. Then part of this copy may be there already."""
+    if not target.exists():
         os.replace(staged, target)
+    elif staged.is_dir() and target.is_dir():
+        for member in staged.iterdir():
+            _publish(member, target / member.name)
+    elif not filecmp.cmp(staged, target, shallow=False):
+        raise CorruptData(f"{target.name} changed while it was being stored. Return either it or its folder.")
 
 
 def _write(path: Path | str, chunks: Iterable[bytes | memoryview], *, is_executable: bool = False) -> None:

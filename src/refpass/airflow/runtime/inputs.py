@@ -12,7 +12,7 @@ from refpass.airflow.dag import graph, signatures
 from refpass.airflow.dag.spec import Function, TaskSpec
 from refpass.airflow.history.previous import Earlier, Previous, way_out
 from refpass.airflow.runtime import origins, reading, rendering, unit_tests
-from refpass.airflow.runtime.restarting import Restarting
+from refpass.airflow.runtime.restarting import with_restarts
 from refpass.airflow.stored import Stored
 from refpass.errors import ConfigError, MissingData, about
 from refpass.handoff import annotations, incoming, inputs_record, outline
@@ -61,11 +61,9 @@ class TaskInputs:
         receive = partial(self._receive, f"argument {name!r}", value)
         code: Any = getattr(inspect.unwrap(function), "__code__", None)
         has_a_decorator = hasattr(function, "__wrapped__") and code is not None
-        if not has_a_decorator or not wanted.is_stream or isinstance(value, Iterator):
+        if not has_a_decorator or not wanted.mentions_stream or isinstance(value, Iterator):
             return receive(wanted)
-        read = partial(receive, wanted.as_iterator())
-        items = read()
-        return Restarting(items, read, code) if isinstance(items, Iterator) else items
+        return with_restarts(partial(receive, wanted.as_iterator()), code)
 
     def _is_from_the_context(self, name: str, value: Any, *, own: bool) -> bool:
         if compat.is_context(value):

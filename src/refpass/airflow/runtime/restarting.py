@@ -2,9 +2,29 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from itertools import chain
+from functools import partial
+from itertools import chain, count
 from types import CodeType, FrameType
 from typing import Any
+
+from refpass.values import walk
+
+
+def with_restarts(read: Callable[[], Any], function: CodeType) -> Any:
+    """What `read` gives, with each stream in it made to start again whenever the function does."""
+    numbers = count()
+
+    def read_again(number: int) -> Iterator[Any]:
+        return iter(walk.find(read(), _is_stream)[number])
+
+    return walk.replace(
+        read(), _is_stream, lambda items: Restarting(items, partial(read_again, next(numbers)), function)
+    )
+
+
+def _is_stream(value: object) -> bool:
+    """A file object or an Arrow reader is an iterator too, and must stay of its own class."""
+    return isinstance(value, Iterator) and type(value).__module__ in ("builtins", "itertools")
 
 
 class Restarting(Iterator[Any]):
