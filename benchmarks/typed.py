@@ -53,7 +53,7 @@ def by_refpass(value, folder, as_type):
 # For each case: what builds it from a number of rows, that number, by hand, the annotation, the limit and the aim.
 CASES = {
     "database rows": (workloads.database_rows, 200_000, rows_by_hand, None, 0.67, 0.3),
-    "database rows as tuples": (workloads.tuple_rows, 200_000, tuples_by_hand, None, 1.0, 0.5),
+    "database rows as tuples": (workloads.tuple_rows, 200_000, tuples_by_hand, None, 0.67, 0.3),
     "dataclasses": (partial(workloads.models, Account), 200_000, dataclasses_by_hand, list[Account], 0.67, 0.35),
     "Pydantic models": (
         partial(workloads.models, ValidatedAccount),

@@ -4,6 +4,7 @@ import dataclasses
 import datetime as dt
 from collections.abc import Iterator
 from decimal import Decimal
+from typing import Any, NamedTuple
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -18,7 +19,7 @@ from hypothesis import strategies as st
 
 import refpass
 from refpass.formats import json as json_format
-from refpass.values import tagged_json
+from refpass.values import tagged_json, walk
 from refpass.values.tagged_json import columnwise
 from tests.rig.same import assert_same
 
@@ -59,6 +60,21 @@ def test_keys_in_another_order_keep_it(through):
         assert columnwise.parse(data, first, tagged_json.decode, is_lines=is_lines) == rows
     rows[60] = {"n": 60, "id": UUID(int=60)}
     assert list(map(list, through(rows))) == list(map(list, rows))
+
+
+class Entry(NamedTuple):
+    id: UUID
+    day: dt.date | None
+    note: Any
+
+
+@pytest.mark.parametrize("make", [tuple, Entry._make, walk.named_tuple("Row", Entry._fields)._make])
+@pytest.mark.parametrize("format", ["json", "jsonl"])
+def test_tuple_rows_with_an_odd_one_among_them(make, format, through):
+    rows = [make((UUID(int=n), dt.date.min if n % 3 else None, n % 2 and "a")) for n in range(3000)]
+    other = walk.named_tuple("Other", Entry._fields)(*rows[0])
+    for odd in (rows[0], make((1, (2, 3), {"a": (4,)})), (1, 2), other, list(rows[0]), None):
+        assert_same(through([*rows, odd], format=format), [*rows, odd])
 
 
 def test_what_only_looks_like_a_tag_stays_as_it_is_far_from_any_real_tag(through):

@@ -15,7 +15,8 @@ def with_restarts(read: Callable[[], Any], function: CodeType) -> Any:
     numbers = count()
 
     def read_again(number: int) -> Iterator[Any]:
-        return iter(walk.find(read(), _is_stream)[number])
+        streams: list[Iterator[Any]] = walk.find(read(), _is_stream)
+        return streams[number]
 
     return walk.replace(
         read(), _is_stream, lambda items: Restarting(items, partial(read_again, next(numbers)), function)

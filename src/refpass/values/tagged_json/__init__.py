@@ -186,7 +186,7 @@ def parse(text: bytes | bytearray | memoryview, *, has_tags: bool, row_class: st
             with classes.wanting(classes.Mode.EXACT if cls else None):
                 rows = columnwise.parse(bytes(text), first, decode, is_lines=is_lines)
             if rows is not None:
-                return models.restore_all(cls, rows, row_class) if cls else rows
+                return models.restore_all(cls, rows, row_class) if cls and type(rows[0]) is dict else rows
 
         parsed = msgspec.json.Decoder().decode_lines(text) if is_lines else msgspec.json.decode(text)
         if cls and not has_tags and type(parsed) is list and set(map(type, parsed)) == {dict}:

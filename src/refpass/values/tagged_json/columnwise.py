@@ -4,23 +4,23 @@ A column's types are looked at once. Where they are usual, the loops run in C. O
 """
 
 import datetime as dt
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
 from functools import lru_cache, reduce
-from itertools import repeat
+from itertools import islice, repeat
 from json import JSONDecoder
 from operator import attrgetter, itemgetter, methodcaller, or_
 from types import GenericAlias
-from typing import Any
+from typing import Any, Literal, NamedTuple
 from uuid import UUID
 
 import msgspec
 
 from refpass.values import models, registry, walk
 from refpass.values.tagged_json import own_classes
-from refpass.values.tagged_json.codecs import TAG, tag_of
+from refpass.values.tagged_json.codecs import NEW, TAG, tag_of
 from refpass.values.type_names import type_name
 
 # Fewer rows than this gain nothing.
@@ -156,35 +156,66 @@ def first_record(data: bytes | bytearray | memoryview, *, is_lines: bool) -> dic
 
 
 def parse(data: bytes, first: Any, decode_cell: Callable[[Any], Any], *, is_lines: bool) -> list[Any] | None:
-    """The records in a JSON array or in JSON Lines, or None unless all have the same keys in the same order."""
-    records: list[Any] = []
+    """The rows in a JSON array or in JSON Lines, or None unless all have the same keys or the same length."""
+    found: list[Any] = []
     try:
         is_list = is_lines or data.startswith(b"[")
-        if not is_list or first is None or not _are_field_names(first):
+        if not is_list or first is None or len(data) < len(msgspec.json.encode(first)) * LEAST_ROWS // 2:
             return None
-        if len(data) < len(msgspec.json.encode(first)) * LEAST_ROWS // 2:
+        if (layout := _record_layout(first) or _tuple_layout(first, decode_cell)) is None:
             return None
-        row_class = _row_class(keys := tuple(first), tuple(map(_type_of_column, first.values())))
-        for piece in _pieces(data, keys[0], is_lines=is_lines):
-            rows = msgspec.json.decode(piece, type=GenericAlias(list, row_class))
+        for piece in _pieces(data, layout.start, is_lines=is_lines):
+            rows = msgspec.json.decode(piece, type=GenericAlias(list, layout.struct))
             # A struct forgets the order of its keys, and any other key. Writing it again shows that nothing was lost.
             if msgspec.json.encode(rows) != piece:
                 return None
-            columns = [
-                _decode_column(list(map(attrgetter(name), rows)), decode_cell) for name in row_class.__struct_fields__
-            ]
-            records += map(dict, map(zip, repeat(keys), zip(*columns, strict=True)))
+            columns = [_decode_column(list(cells), decode_cell) for cells in layout.columns(rows)]
+            found += layout.rows(zip(*columns, strict=True))
     except (ValueError, RecursionError, msgspec.DecodeError):
         return None
-    return records
+    return found
 
 
-def _pieces(data: bytes, first_key: str, *, is_lines: bool) -> Iterator[bytes]:
+class _Layout(NamedTuple):
+    struct: Any  # as which each row is parsed
+    start: str  # of each row's JSON
+    columns: Callable[[list[Any]], Iterable[Iterable[Any]]]
+    rows: Callable[[Iterator[tuple[Any, ...]]], Iterable[Any]]
+
+
+def _record_layout(first: dict[str, Any]) -> _Layout | None:
+    if not _are_field_names(first):
+        return None
+    struct = _row_class(keys := tuple(first), tuple(map(_type_of_column, first.values())))
+    return _Layout(
+        struct,
+        f'{{"{keys[0]}":',
+        lambda rows: (map(attrgetter(name), rows) for name in struct.__struct_fields__),
+        lambda cells: map(dict, map(zip, repeat(keys), cells)),
+    )
+
+
+def _tuple_layout(first: dict[str, Any], decode_cell: Callable[[Any], Any]) -> _Layout | None:
+    is_tuple = str(first.get(TAG)).partition(" ")[0] in ("tuple", NEW + "namedtuple", own_classes.NAMED_TUPLE)
+    if not is_tuple or not (sample := decode_cell(first)):
+        return None
+    stored = first["value"]
+    start = len(stored) - len(sample)  # a driver's row begins with its name and its fields
+    types = (*(Literal[text] for text in stored[:start]), *map(_type_of_column, stored[start:]))
+    return _Layout(
+        _tagged_class(first[TAG], GenericAlias(tuple, types)),
+        f'{{"{TAG}":"{first[TAG]}",',
+        lambda rows: islice(zip(*map(attrgetter("value"), rows), strict=True), start, None),
+        lambda cells: map(tuple.__new__, repeat(type(sample)), cells),
+    )
+
+
+def _pieces(data: bytes, row_start: str, *, is_lines: bool) -> Iterator[bytes]:
     """Short JSON arrays, which stay in the processor's cache. A cut inside a record gives one that does not parse."""
     if is_lines:
         start, boundary, closing = 0, b"}\n", b"\n"
     else:
-        start, boundary, closing = 1, f'}},{{"{first_key}":'.encode(), b"]"
+        start, boundary, closing = 1, f"}},{row_start}".encode(), b"]"
     end = len(data) - data.endswith(closing)
     while start < end:
         stop = data.find(boundary, start + _PIECE_BYTES) + 1 or end
