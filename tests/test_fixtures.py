@@ -4,6 +4,7 @@ import json
 import os
 from pathlib import Path
 
+import fsspec
 import pandas as pd
 import pytest
 
@@ -14,7 +15,7 @@ from refpass.storage import names
 from refpass.storage.local import LocalStore
 from refpass.values.tagged_json import codecs
 from tests.rig.same import assert_same
-from tests.rig.samples import FRAME, NEW_TAGGED, RECORDS, SAMPLES, TAGGED, WIDE
+from tests.rig.samples import FRAME, NEW_TAGGED, RECORDS, SAMPLES, TAGGED, WIDE, Invoice, State
 
 FOLDER = Path(__file__).parent / "fixtures"
 
@@ -34,7 +35,18 @@ def refs(monkeypatch):
 def test_a_file_opens_whole(version, name, monkeypatch):
     ref = stored(version, monkeypatch)[name]
     assert ref["refpass"] == version
-    assert_same(refpass.load(ref), SAMPLES[version][name][0])
+    value = SAMPLES[version][name][0]
+    assert_same(refpass.load(ref, list[Invoice | dict] if name in ("own_classes", "models") else None), value)
+
+
+def test_times_places_and_a_model_with_files_open(monkeypatch):
+    ref = stored(3, monkeypatch)["model_with_files"]
+    fsspec.filesystem("memory").put("files/", "/fixtures/files", recursive=True)  # nested references name this place
+    invoice = refpass.load(ref, Invoice)
+    folder, file = invoice.at
+    assert (invoice.state, os.path.relpath(file, folder), file.read_text()) == (State.PAID, "../south/b.csv", "b")
+    for path, mode in [(folder, 0o750), (folder / "a.csv", 0o640), (file, 0o640)]:
+        assert (path.stat().st_mode & 0o777, path.stat().st_mtime_ns) == (mode, 10**18 + 1)
 
 
 def test_every_tag_has_a_sample():

@@ -2,9 +2,12 @@
 
 import datetime as dt
 from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
+from dataclasses import dataclass
 from decimal import Decimal
+from enum import Enum
 from fractions import Fraction
 from pathlib import PurePosixPath
+from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -13,6 +16,8 @@ import pandas as pd
 import pendulum
 import polars as pl
 import pyarrow as pa
+
+from refpass.values import walk
 
 MOMENT = dt.datetime(2026, 1, 31, 12, 30, tzinfo=ZoneInfo("Europe/Berlin"))
 TAGGED = [
@@ -57,14 +62,39 @@ VERSION_1 = {
 }
 MONTHS = pd.MultiIndex([["north"], ["Jan", "Feb"]], [[0, 0], [0, 1]], names=["shop", "month"])
 Point = namedtuple("Point", "x y")
-NEW_TAGGED = [Point(1, 2), defaultdict(list, a=[1]), deque([1], 2), range(3), Fraction(1, 3), PurePosixPath("a/b")]
+NEW_TAGGED = [
+    walk.named_tuple("Point", Point._fields)(1, 2),
+    defaultdict(list, a=[1]),
+    deque([1], 2),
+    range(3),
+    Fraction(1, 3),
+    PurePosixPath("a/b"),
+]
 VERSION_2 = {
     "tagged": (NEW_TAGGED, ".json"),
     "many_categories": (pd.Series(pd.Categorical([7, None], range(20_001, 0, -1))), ".parquet"),
     "level_order": (pd.DataFrame({"n": [1, 2]}, MONTHS), ".parquet"),
 }
 CELLS = {"amount": [Decimal("9.5"), Decimal("10.25"), None], "note": ["paid", None, float("nan")]}
+
+
+class State(Enum):
+    PAID = "paid"
+
+
+@dataclass
+class Invoice:
+    state: State
+    at: Any
+
+    def __post_init__(self):
+        self.doubled = self.at * 2
+
+
+INVOICES = [Invoice(State.PAID, 1), {"state": None, "at": Invoice(State.PAID, Point(1, 2))}]
 VERSION_3 = {
+    "own_classes": (INVOICES, ".json"),
+    "models": (INVOICES[:1] * 2, ".parquet"),
     "aside": (pd.DataFrame({name: pd.Series(cells, [7, 3, 4], object) for name, cells in CELLS.items()}), ".parquet"),
     "records": (RECORDS, ".parquet"),
 }

@@ -7,6 +7,7 @@ import shutil
 import sqlite3
 import stat
 import tempfile
+import zipfile
 from contextlib import closing
 
 import pytest
@@ -153,3 +154,14 @@ def test_a_generator_may_use_one_path_again_and_again(work, through):
             yield work / "page.txt"
 
     assert [path.read_text() for path in through(pages())] == ["a", "b"]
+
+
+def test_what_can_be_read_only_once_cannot_be_returned_twice(work, through):
+    (work / "a.csv").write_text("id")
+    with (work / "a.csv").open("rb") as file, pytest.raises(refpass.LossyValue, match="read only once"):
+        through({"a": file, "b": file})
+
+
+def test_an_open_archive_is_no_file_object(work, through):
+    with zipfile.ZipFile(work / "a.zip", "w") as archive, pytest.raises(refpass.LossyValue, match="return its Path"):
+        through(archive)

@@ -123,6 +123,43 @@ def test_an_attribute_that_cannot_be_stored_is_refused_with_its_name(through):
         through(payment, Payment)
 
 
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_column_that_is_left_out_does_not_get_its_default(format, through):
+    patches = [Patch(id=1, email="a@example.org")]
+    for rows in (patches, [patch.model_dump() for patch in patches]):
+        with pytest.raises(refpass.ConfigError, match="leaves out the field 'email' of Patch"):
+            through(rows, list[Patch], format=format, columns=["id"])
+        smaller = dataclasses.make_dataclass("Smaller", ["id", ("note", str, "")])
+        assert through(rows, list[smaller], format=format, columns=["id"]) == [smaller(1)]
+    assert through(patches, list[Patch], format=format, columns=list(Patch.model_fields)) == patches
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("times", [1, 100])
+def test_root_models(format, times, through):
+    class Ids(pydantic.RootModel[list[int]]):
+        pass
+
+    back = through([Ids([1])] * times, list[Ids], format=format)
+    assert back == [Ids([1])] * times and vars(back[0]) == vars(through(Ids([1]), Ids)) == {"root": [1]}
+
+
+def test_a_model_may_be_a_key_or_in_a_set(through):
+    key = dataclasses.make_dataclass("Key", ["n"], frozen=True)(1)
+    assert through([{key: 2}, {key}]) == [{key: 2}, {key}]
+
+
+def test_a_class_that_changed_between_the_tasks_gives_no_other_value(tmp_path):
+    old_model, new_model = (pydantic.create_model("Price", **{name: (str, "USD")}) for name in ("cur", "currency"))
+    old_flag, new_flag = enum.Flag("Rights", "READ WRITE"), enum.Flag("Rights", "RUN READ WRITE")
+    old_enum, new_enum = enum.Enum("Urgency", "HIGH LOW"), enum.Enum("Severity", "LOW HIGH")
+    with pytest.raises(refpass.LossyValue, match="no field 'cur'"):
+        refpass.load(refpass.save(old_model(cur="EUR"), tmp_path), new_model)
+    flags = refpass.save([old_flag.WRITE, old_flag.READ | old_flag.WRITE, old_flag(0)], tmp_path)
+    assert refpass.load(flags, list[new_flag]) == [new_flag.WRITE, new_flag.READ | new_flag.WRITE, new_flag(0)]
+    assert refpass.load(refpass.save(old_enum.HIGH, tmp_path), new_enum) is new_enum.HIGH
+
+
 VALUES = [0, 2**70, "", "a", None, 1.5, Decimal("1.50"), dt.date.min, (1, 2), Status.PAID, Level.LOW, [1], {"k": {1}}]
 
 

@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import reduce
 from itertools import chain, compress
 from typing import TYPE_CHECKING, Any
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from refpass.errors import ConfigError, brief
 from refpass.filters.conditions import Condition, is_natural_order
 from refpass.filters.read import EVERYTHING, Read
-from refpass.values import models, tables
+from refpass.values import classes, models, tables
 
 if TYPE_CHECKING:
     from refpass.filters.arrow import Mask
@@ -31,6 +31,7 @@ class Selection:
         self._ref = ref or {}
         self._clauses = [list(map(Condition, clause)) for clause in read.clauses()]
         self.conditions = list(chain.from_iterable(self._clauses))
+        self._annotated = classes.wanted().annotated
         self._met: dict[Hashable, None] = {}
         for condition in self.conditions:
             if condition.is_ordering and _had(self._ref, ORDERED, condition.label):
@@ -62,12 +63,7 @@ class Selection:
         kept = list(compress(value, self._matching(records))) if self.conditions else value
         if (labels := self.read.columns) is None:
             return kept
-        return [
-            {label: each[label] for label in labels if label in each}
-            if isinstance(each, dict)
-            else models.with_only(each, labels)
-            for each in kept
-        ]
+        return [_with_only(each, labels) for each in kept]
 
     def _matching(self, records: list[dict[Any, Any]]) -> list[bool]:
         import numpy as np
@@ -88,6 +84,15 @@ class Selection:
         """A misspelt column must not pass for one that is empty."""
         if self._met and (absent := [label for label in self.read.labels() if label not in self._met]):
             raise ConfigError(f"there is no column {brief(absent[0])}. Choose from {brief(list(self._met), 400)}.")
+        if self.read.columns is not None:
+            models.refuse_partial(self.read.columns, self._met, self._annotated)
+
+
+def _with_only(row: Any, labels: Sequence[Hashable]) -> Any:
+    """A model stays one if it keeps all its fields."""
+    record: Any = row if isinstance(row, dict) else models.fields(row)
+    selected = {label: record[label] for label in labels if label in record}
+    return row if record is not row and len(selected) == len(record) else selected
 
 
 def select_in_memory(value: Any, selection: Selection) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from enum import Enum
 from typing import Any
 
+from refpass.errors import LossyValue
 from refpass.handoff import xcom
 from refpass.handoff.outline import Part
 from refpass.values import buffers, kinds, models, registry, tables, walk
@@ -78,6 +79,7 @@ class _Preparer:
     def __init__(self, exact: bool, write_now: Callable[[Part], object]) -> None:
         self._write_now, self._walker = write_now, walk.Walker()
         self._paths_are_names = not exact
+        self._read_once: dict[int, object] = {}
 
     def visit(self, item: Any, *, is_root: bool = False) -> Any:
         cls = type(item)
@@ -89,6 +91,8 @@ class _Preparer:
             return item if self._paths_are_names else Part(item)
         if isinstance(item, io.BytesIO | io.StringIO):
             return Part(*buffers.split_buffer(item))
+        if buffers.is_file_class(cls) or isinstance(item, Iterator):
+            self._refuse_twice(item)
         if _is_arrow_source(cls):
             return Part(_arrow_tables(item))
         if buffers.is_file_class(cls):
@@ -96,6 +100,11 @@ class _Preparer:
         if walk.is_container(cls) and codecs.has_codec(item):
             return self._walker.rebuild(item, self.visit)
         return self._opened(item, is_root=is_root) if _opener(cls) else item
+
+    def _refuse_twice(self, stream: object) -> None:
+        if id(stream) in self._read_once:
+            raise LossyValue("it holds one open file or stream twice, and that can be read only once. Return it once.")
+        self._read_once[id(stream)] = stream
 
     def _opened(self, item: Any, *, is_root: bool) -> Any:
         """A model or a subclass of dict becomes a plain container, but only if something in it needs a file."""

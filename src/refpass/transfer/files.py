@@ -117,8 +117,8 @@ def _chunks_of(file: Any) -> Iterator[bytes]:
     while True:
         try:
             chunk = file.read(_CHUNK)
-        except ValueError as error:  # it is closed, or only open for writing
-            raise LossyValue(f"the file object cannot be read ({error}). Return its Path instead.") from None
+        except (KeyError, TypeError, ValueError) as error:  # it is closed, only open for writing, or an archive
+            raise LossyValue(f"the file object cannot be read ({error}). Close it, and return its Path.") from None
         if not isinstance(chunk, bytes | bytearray | str):
             raise LossyValue(f"reading the file object gave a {type(chunk).__name__}. Return bytes or a Path instead.")
         if not chunk:

@@ -114,7 +114,7 @@ def find(name: Name, is_of_its_kind: Fits, is_a_copy: Fits, *, only_annotated: b
     """The class of this name, or None. An annotated copy of it stands in for it, as a notebook may have one."""
     asked = wanted()
     if (key := (name, only_annotated)) not in asked.found:
-        family = list(filter(is_of_its_kind, _with_subclasses(asked.annotated)))
+        family = list(filter(is_of_its_kind, with_subclasses(asked.annotated)))
         copies = [cls for cls in family if _short(cls.__qualname__) == name.short and is_a_copy(cls)]
         asked.found[key] = (
             _choose(name, family)
@@ -141,7 +141,7 @@ def not_imported(name: Name) -> LossyValue:
 def _imported(name: Name, is_of_its_kind: Fits) -> type | None:
     if is_of_its_kind(cls := _attribute(name.module, name.qualname)):
         return cls  # type: ignore[no-any-return]
-    return _choose(name, filter(is_of_its_kind, _named(name, _with_subclasses([object]))))
+    return _choose(name, filter(is_of_its_kind, _named(name, with_subclasses([object]))))
 
 
 def _choose(name: Name, classes: Iterable[type]) -> type | None:
@@ -167,7 +167,7 @@ def _attribute(module: str, qualname: str) -> Any:
     )
 
 
-def _with_subclasses(classes: Iterable[type]) -> list[type]:
+def with_subclasses(classes: Iterable[type]) -> list[type]:
     found: dict[int, type] = {}
     pending = list(classes)
     for cls in pending:

@@ -5,14 +5,14 @@ A model is stored as the record of its fields, the name of its class, and whatev
 
 import dataclasses
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from itertools import repeat
 from operator import attrgetter, itemgetter
 from types import MemberDescriptorType
 from typing import Any, NamedTuple
 
-from refpass.errors import LossyValue, brief
+from refpass.errors import ConfigError, LossyValue, brief
 from refpass.values import classes
 from refpass.values.classes import Mode, cached
 
@@ -197,12 +197,11 @@ def restore(cls: Any, record: Record, unset: set[str]) -> Any:
     attributes = _attributes(cls)
     held = {name: value for name, value in record.items() if name in attributes.fields}
     extra = {name: value for name, value in record.items() if name not in held and name != STATE}
-    ignores_extra = is_pydantic(cls) and cls.model_config.get("extra") != "forbid"
-    if extra and not ignores_extra:
+    if extra and not attributes.allows_extra:
         raise _changed(cls, f"it has no field {brief(min(extra))}")
     if is_pydantic(cls):
         kept = extra if attributes.allows_extra else None
-        held |= {_GIVEN: {*held, *(kept or ())} - unset, _EXTRA: kept, _PRIVATE: None}
+        held |= _own_to(cls, {_GIVEN: {*held, *(kept or ())} - unset, _EXTRA: kept, _PRIVATE: None})
     for name in attributes.fields:
         if name not in held:
             held |= _default(cls, name)
@@ -219,8 +218,13 @@ def restore(cls: Any, record: Record, unset: set[str]) -> Any:
     return model
 
 
+def _own_to(cls: type, bookkeeping: Record) -> Record:
+    """A Pydantic root model has only some of these slots."""
+    return {name: value for name, value in bookkeeping.items() if name in _attributes(cls).slots}
+
+
 def _default(cls: Any, name: str) -> Record:
-    """For a field that the class has gained since, or that was not read. One outside the constructor may be absent."""
+    """For a field that the class has gained since. One outside the constructor may be absent."""
     field = _declared(cls)[name]
     if is_pydantic(cls):
         makers = [] if field.is_required() else [lambda: field.get_default(call_default_factory=True)]
@@ -253,7 +257,7 @@ def restore_all(cls: Any, records: Sequence[Record], text: str) -> list[Any]:
     if is_pydantic(cls):
         given = set(names) - unset_among(names, text)
         extra: Iterable[Any] = map(dict.copy, repeat({})) if allows_extra else repeat(None)
-        values |= {_GIVEN: map(set.copy, repeat(given)), _EXTRA: extra, _PRIVATE: repeat(None)}
+        values |= _own_to(cls, {_GIVEN: map(set.copy, repeat(given)), _EXTRA: extra, _PRIVATE: repeat(None)})
     if names and not own_slots:
         deque(map(object.__setattr__, models, repeat("__dict__"), records), 0)
     for name, each in values.items():
@@ -261,8 +265,13 @@ def restore_all(cls: Any, records: Sequence[Record], text: str) -> list[Any]:
     return models
 
 
-def with_only(model: Any, names: Iterable[Any]) -> Any:
-    """A model of which only some columns were asked for. Its other fields have their defaults."""
-    record = as_record(model)
-    kept = {name: record[name] for name in (*names, STATE) if name in record}
-    return restore(type(model), kept, unset_among(record, name_of(model)))
+def refuse_partial(selected: Collection[Any], stored: Collection[Any], annotated: Iterable[type]) -> None:
+    """A stored field that is left out would get its default, which looks like data."""
+    for cls in filter(is_model, classes.with_subclasses(annotated)):
+        names = _attributes(cls).fields
+        left_out = [name for name in names if name in stored and name not in selected]
+        if left_out and all(name in names for name in selected):
+            raise ConfigError(
+                f"`columns` leaves out the field {left_out[0]!r} of {cls.__name__}. Add it, or annotate the argument "
+                "with dict or with a class that has only those columns."
+            )

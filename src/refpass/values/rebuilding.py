@@ -112,9 +112,7 @@ def rebuild(value: Any, hint: Any) -> Any:
     if walk.is_named_tuple(hint):
         return _build_named_tuple(value, hint)
     if isinstance(hint, enum.EnumMeta):
-        with suppress(ValueError):
-            return hint(value.value if isinstance(value, enum.Enum) else value)
-        return value
+        return _build_enum(value, hint)
     if typing.is_typeddict(hint) and type(value) is dict:
         known = _hints_of(hint)
         return {key: rebuild(item, known.get(key, Any)) for key, item in value.items()}
@@ -158,6 +156,15 @@ def _is_rebuilt_directly(hint: Any) -> bool:
 
 def _is_rebuilt_class(hint: Any) -> bool:
     return is_model(hint) or isinstance(hint, enum.EnumMeta) or walk.is_named_tuple(hint)
+
+
+def _build_enum(value: Any, cls: Any) -> Any:
+    """A member of another enum counts by its name, since the same number may mean the opposite."""
+    if isinstance(value, enum.Enum):
+        return value if isinstance(value, cls) else cls.__members__.get(value.name, value)
+    with suppress(ValueError):
+        return cls(value)
+    return value
 
 
 def _build_named_tuple(value: Any, cls: Any) -> Any:

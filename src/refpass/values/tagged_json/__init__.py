@@ -4,7 +4,7 @@ A date becomes `{"$refpass": "datetime.date", "value": "2026-01-31"}`. Plain JSO
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from enum import Enum
 from math import isfinite
 from typing import Any
@@ -21,7 +21,6 @@ from refpass.values.type_names import type_name
 _HUGE = 10**4000
 _ROWS_AT_ONCE = 1000
 MAX_ROW_CLASS = 500
-_AS_WANTED = nullcontext()
 
 
 class Encoder:
@@ -113,7 +112,7 @@ def _remedy(value: object) -> str:
             'The manual\'s page "Models and your own types" has a recipe.'
         )
     if buffers.is_path(value) or hasattr(value, "shape"):
-        return "Convert it to text or a list here, or return it in a dict, a list or a tuple."
+        return "A cell or a streamed record cannot hold it. Convert it to text or a list, or return a list or a dict."
     remedy = "Teach refpass its class with refpass.register, or convert it to a dict, a list, text or bytes"
     try:
         plain.to_json(value)
@@ -220,7 +219,11 @@ def _decode(data: Any) -> Any:
         tag = data[TAG]
         if tag not in codecs.CODECS:
             return own_classes.build(data, _decode)
-        with classes.exactly() if tag == codecs.REGISTERED else _AS_WANTED:  # `load` gets what `dump` returned
+        if tag != codecs.REGISTERED:  # whose `load` gets just what `dump` returned
+            parts = _decode(data["value"])
+            with suppress(TypeError):  # a model that is a key or in a set cannot become a dict
+                return codecs.CODECS[tag].build(parts)
+        with classes.exactly():
             parts = _decode(data["value"])
         return codecs.CODECS[tag].build(parts)
     return {key: _decode(item) if type(item) in (list, dict) else item for key, item in data.items()}

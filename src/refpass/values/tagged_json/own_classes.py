@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from enum import Enum, EnumMeta, Flag
+from functools import reduce
 from importlib import import_module
+from operator import or_
 from typing import Any
 
 from refpass.errors import LossyValue, brief
@@ -27,8 +29,15 @@ def model_tag(name: str) -> str:
 def enum_tag(member: Enum) -> str:
     """It says which member this is, so a column is quick to read, and members may be numbered anew."""
     equality = [_EQUALS_ITS_VALUE] if (member == member.value) is True else []
-    label = str(member.value) if isinstance(member, Flag) else f"{member.name or member.value}"
-    return _tag(ENUM, type(member), (label, *equality))
+    return _tag(ENUM, type(member), (_label(member), *equality))
+
+
+def _label(member: Enum) -> str:
+    """Combined flags have the names of their parts, unless a bit has none."""
+    if not isinstance(member, Flag):
+        return f"{member.name or member.value}"
+    parts = {name: each.value for name, each in type(member).__members__.items() if each.value and each in member}
+    return "|".join(parts) if parts and reduce(or_, parts.values()) == member.value else str(member.value)
 
 
 def named_tuple_tag(cls: Any) -> str:
@@ -85,6 +94,8 @@ def _build_enum(name: Name, data: Any, decode: Decode) -> Any:
         raise classes.not_imported(name)
     if cls is not None and name.details[0] in cls.__members__:
         return cls[name.details[0]]
+    if cls is not None and issubclass(cls, Flag) and set(parts := name.details[0].split("|")) <= set(cls.__members__):
+        return reduce(or_, map(cls.__getitem__, parts))
     with classes.exactly():
         value = decode(data)
     return value if cls is None else member_with(cls, value)
