@@ -43,6 +43,20 @@ def test_the_right_rows_are_kept(cells, term, kept, format, through):
 
 
 @every_format
+@pytest.mark.parametrize("op", ["==", "in"])
+def test_zones_count_although_pandera_told_arrow_to_ignore_them(op, format, through, monkeypatch):
+    monkeypatch.setenv("PYARROW_IGNORE_TIMEZONE", "1")
+    table, first = pa.table({"c": NEW_YORK.as_unit("us")}), NEW_YORK[0].to_pydatetime()
+    assert through(table, format=format, filters=[("c", op, [first] if op == "in" else first)]) == table[:1]
+
+
+def test_outside_readers_see_the_instant_although_pandera_told_arrow_to_ignore_zones(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYARROW_IGNORE_TIMEZONE", "1")
+    ref = refpass.save([{"c": NEW_YORK[0].to_pydatetime()}], tmp_path, format="parquet")
+    assert pd.read_parquet(ref["path"])["c"][0] == NEW_YORK[0]
+
+
+@every_format
 def test_in_refuses_what_equals_refuses(format, through):
     berlin = pd.DataFrame({"c": pd.date_range("2026-03-01", periods=2, freq="h", tz="Europe/Berlin")})
     with pytest.raises(refpass.ConfigError, match="compares times with a zone"):

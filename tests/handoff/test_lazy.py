@@ -77,6 +77,13 @@ def test_read_selects_for_a_lazy_argument(least, expected, engine, through):
     assert engine[1](found) == expected
 
 
+def test_the_temporary_folder_may_have_the_name_of_a_pattern(engine, through, tmp_path, monkeypatch):
+    (folder := tmp_path / "tmp[1]*").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(folder))
+    annotation, records = engine
+    assert records(through([{"id": 1}], annotation)) == [{"id": 1}]
+
+
 def test_min_rows_counts_a_lazy_arguments_rows(engine, through):
     with pytest.raises(refpass.EmptyData, match="it has 2 rows"):
         through(ROWS, Annotated[engine[0], refpass.Read(min_rows=3)])

@@ -17,8 +17,6 @@ import pendulum
 import polars as pl
 import pyarrow as pa
 
-from refpass.values import walk
-
 MOMENT = dt.datetime(2026, 1, 31, 12, 30, tzinfo=ZoneInfo("Europe/Berlin"))
 TAGGED = [
     *(float("nan"), 10**4001, "\ud800", {1: 2}, (1,), {1}, frozenset([1]), 1j, b"a", bytearray(b"a")),
@@ -63,7 +61,7 @@ VERSION_1 = {
 MONTHS = pd.MultiIndex([["north"], ["Jan", "Feb"]], [[0, 0], [0, 1]], names=["shop", "month"])
 Point = namedtuple("Point", "x y")
 NEW_TAGGED = [
-    walk.named_tuple("Point", Point._fields)(1, 2),
+    namedtuple("Point", Point._fields, module="not_importable")(1, 2),
     defaultdict(list, a=[1]),
     deque([1], 2),
     range(3),

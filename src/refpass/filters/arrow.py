@@ -18,7 +18,7 @@ from refpass.filters import comparable
 from refpass.filters.comparable import NANOSECONDS, Domain
 from refpass.filters.conditions import Condition
 from refpass.values.columns import cells
-from refpass.values.dtypes.arrow import TEXT_TYPES, value_type
+from refpass.values.dtypes.arrow import TEXT_TYPES, from_python, value_type
 
 Mask = NDArray[np.bool_]
 _KERNELS = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
@@ -67,7 +67,7 @@ def match(column: pa.ChunkedArray, condition: Condition) -> Mask:
         members = [floor.value for floor in floors if floor.is_exact]
         if pa.types.is_floating(arrow_type) and 0 in members:  # to Arrow's `is_in`, the two zeros differ
             members += [0.0, -0.0]
-        found = _to_mask(pc.is_in(values, value_set=pa.array(members, values.type))) != condition.is_negated
+        found = _to_mask(pc.is_in(values, value_set=from_python(members, values.type))) != condition.is_negated
     return np.where(is_missing, condition.matches_missing, found)
 
 
@@ -109,7 +109,7 @@ def _compare(values: pa.ChunkedArray, op: str, floor: _Floor) -> Mask:
         return np.full(len(values), op[0] == ">")
     if not floor.is_exact:
         op = "<=" if op[0] == "<" else ">"
-    return _to_mask(pc.call_function(_KERNELS[op], [values, pa.scalar(floor.value, values.type)]))
+    return _to_mask(pc.call_function(_KERNELS[op], [values, from_python([floor.value], values.type)[0]]))
 
 
 def _floor(key: Any, arrow_type: pa.DataType) -> _Floor:

@@ -23,7 +23,7 @@ def of_spool(spool: Spool, scan: Scan, folder: Path) -> Any:
     if scan is Scan.POLARS:
         import polars as pl
 
-        return pl.scan_ipc(spool.files(), glob=False, hive_partitioning=False)
+        return pl.scan_ipc([glob.escape(path) for path in spool.files()], hive_partitioning=False)
     if scan is Scan.DATASET:
         import pyarrow.dataset
 

@@ -7,6 +7,7 @@ import io
 import os
 import re
 import stat
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
@@ -76,6 +77,8 @@ def write_path(path: Path, destination: Destination, options: WriteOptions, name
 
 def write_file_object(file: Any, destination: Destination, options: WriteOptions, name: str) -> Ref:
     """One that was opened for writing is stored whole. Any other is read from its position to its end."""
+    if isinstance(file, tempfile.SpooledTemporaryFile):
+        file = file._file  # before Python 3.11, only this says what it was opened for
     binary, given = getattr(file, "buffer", file), getattr(file, "name", None)
     own_name = os.path.basename(given) if isinstance(given, str | Path) else ""
     if suffix := next((suffix for cls, suffix in _DECOMPRESSORS.items() if is_a(binary, cls)), None):

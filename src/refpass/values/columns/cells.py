@@ -20,7 +20,7 @@ from refpass.errors import LossyValue, about, brief
 from refpass.values import classes, models, plain, tagged_json, walk
 from refpass.values.columns import ordinary
 from refpass.values.columns.encoded import ColumnSpec, EncodedColumn
-from refpass.values.dtypes.arrow import CONVERSION_ERRORS, UUID_TYPE, is_list
+from refpass.values.dtypes.arrow import CONVERSION_ERRORS, UUID_TYPE, from_python, is_list
 from refpass.values.type_names import is_missing
 
 _NONE = type(None)
@@ -196,7 +196,7 @@ def to_arrow(cells: list[Any], label: Hashable, *, exact: bool = True) -> pa.Arr
             return pa.array([cell and cell.bytes for cell in present], pa.binary(16)).cast(UUID_TYPE)
         for guess in (None, pa.uint64()) if exact or UUID not in types else ():
             try:
-                array = pa.array(present, guess)
+                array = from_python(present, guess)
                 if same(present, to_python(array), same_offsets=exact):
                     return array
             except (*CONVERSION_ERRORS, LossyValue):

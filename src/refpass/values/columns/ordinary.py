@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from refpass.values import models, plain
-from refpass.values.dtypes.arrow import CONVERSION_ERRORS
+from refpass.values.dtypes.arrow import CONVERSION_ERRORS, from_python
 from refpass.values.type_names import is_missing, is_subclass, type_name
 
 # Parquet readers limit the depth of a schema.
@@ -64,7 +64,7 @@ def _column(cells: list[Any], depth: int) -> pa.Array:
             raise TypeError("no struct")
         members = [_column([cell.get(key) if cell else None for cell in cells], depth + 1) for key in keys]
         return pa.StructArray.from_arrays(members, keys, mask=is_null)
-    array = pa.array(cells, _time_type(family, present))
+    array = from_python(cells, _time_type(family, present))
     return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
 
 

@@ -1,6 +1,9 @@
 """Arrow's schemas as bytes, and small helpers for its types."""
 
+import os
+import threading
 from collections.abc import Callable
+from typing import Any
 
 import pyarrow as pa
 
@@ -15,6 +18,19 @@ CONVERSION_ERRORS = (
 )
 UUID_TYPE = pa.uuid() if hasattr(pa, "uuid") else None  # it came with pyarrow 18
 TEXT_TYPES = (pa.string(), pa.large_string())
+_IGNORE_ZONES = "PYARROW_IGNORE_TIMEZONE"
+_environment_lock = threading.Lock()
+
+
+def from_python(values: list[Any], arrow_type: pa.DataType | None = None) -> pa.Array:
+    """`pa.array` for values that may be times. pandera and Spark set a variable that makes Arrow drop their zones."""
+    with _environment_lock:
+        setting = os.environ.pop(_IGNORE_ZONES, None)
+        try:
+            return pa.array(values, arrow_type)
+        finally:
+            if setting is not None:
+                os.environ[_IGNORE_ZONES] = setting
 
 
 def pack(schema: pa.Schema) -> bytes:
