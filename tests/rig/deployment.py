@@ -55,6 +55,7 @@ class Deployment:
 
     def __init__(self, folder, dags, plugins=(), env=None):
         self.folder, self.services, self._stack = folder, {}, ExitStack()
+        self._commands = {}
         for kind, sources in (("dags", dags), ("plugins", plugins)):
             (folder / kind).mkdir(parents=True, exist_ok=True)
             for source in sources:
@@ -94,6 +95,13 @@ class Deployment:
         self.services[name] = self._stack.enter_context(process)
         self._stack.callback(self._kill, name)
 
+    def run_command(self, name, *arguments):
+        """Runs `airflow ARGUMENTS` to its end. `client_at` calls its processes `name`."""
+        log = self.folder / f"{name}.log"
+        with servers.process([servers.program("airflow"), *arguments], env=self.env, log=log, cwd=self.home) as process:
+            self._commands[name] = process
+            assert process.wait() == 0, log.read_text()
+
     def _kill(self, name):
         """Tasks leave their service's process group, so they would survive its end."""
         for process in self._processes(name):
@@ -101,9 +109,10 @@ class Deployment:
                 process.kill()
 
     def _processes(self, name):
-        if self.services[name].poll() is not None:
+        started = (self.services | self._commands)[name]
+        if started.poll() is not None:
             return []
-        main = psutil.Process(self.services[name].pid)
+        main = psutil.Process(started.pid)
         return [main, *main.children(recursive=True)]
 
     def start_services(self):
@@ -188,7 +197,7 @@ class Deployment:
 
     def client_at(self, port):
         """The process whose open connection comes from this local port. Give this to a `Proxy` as `identify`."""
-        for name in list(self.services):
+        for name in self.services | self._commands:
             for process in self._processes(name):
                 with suppress(psutil.NoSuchProcess):
                     if any(each.laddr.port == port for each in process.net_connections("tcp4")):

@@ -100,7 +100,7 @@ def backfill(deployment):
     run_in_turn(deployment, dag_id, "r2", date="2024-01-03T12:00")
     day = "2024-01-01T00:00:00+00:00"  # its run falls due between those two
     if IS_2:
-        airflow.command("airflow", "dags", "backfill", dag_id, "-s", day, "-e", day, env=deployment.env)
+        deployment.run_command("backfill", "dags", "backfill", dag_id, "-s", day, "-e", day)
     else:
         deployment.rest("POST", "/backfills", {"dag_id": dag_id, "from_date": day, "to_date": day})
     older = deployment.runs(dag_id, at_least=3)[2].wait()
