@@ -27,6 +27,9 @@ settings.load_profile("refpass")
 for name in list(os.environ):
     if name.startswith(("AIRFLOW", "AWS_", "AZURE_", "GOOGLE_", "FSSPEC_")):
         del os.environ[name]
+# The tests start hundreds of processes, which should start quickly.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+os.environ["PYTHONPATH"] = str(Path(__file__).parent / "rig/startup")
 HOME = Path(tempfile.mkdtemp(prefix="refpass-home-"))
 atexit.register(shutil.rmtree, HOME, ignore_errors=True)
 # Until a test starts a server, each cloud client points at a port that this process holds and does not answer on.
