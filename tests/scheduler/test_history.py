@@ -84,7 +84,10 @@ def daily(deployment):
         first.wait_for_task("merge", "running")
         deployment.trigger("history_daily", "in_between", "2024-01-02T12:00")
         # This one starts before the run of the second day, and falls due after it.
-        deployment.trigger("history_daily", "ahead", "2024-01-03T12:00")
+        ahead = deployment.trigger("history_daily", "ahead", "2024-01-03T12:00")
+    if IS_2:  # after a manual run, it plans the next scheduled one only when it parses the file
+        ahead.wait()
+        deployment.rest("PUT", f"/parseDagFile/{deployment.rest('GET', '/dags/history_daily')['file_token']}")
     return {run.run_id: rows(run.wait().assert_green()) for run in deployment.runs("history_daily", at_least=5)}
 
 
