@@ -58,7 +58,7 @@ class Selection:
     def of_records(self, value: Any) -> list[Any]:
         if type(value) is not list or not all(map(models.is_record, value)):
             raise ConfigError("columns and filters need a table or a list of records. Remove them for this value.")
-        records = [each if isinstance(each, dict) else models.fields(each) for each in value]
+        records = list(map(models.as_dict, value))
         self.meet(chain.from_iterable(records))
         kept = list(compress(value, self._matching(records))) if self.conditions else value
         if (labels := self.read.columns) is None:
@@ -90,7 +90,7 @@ class Selection:
 
 def _with_only(row: Any, labels: Sequence[Hashable]) -> Any:
     """A model stays one if it keeps all its fields."""
-    record: Any = row if isinstance(row, dict) else models.fields(row)
+    record = models.as_dict(row)
     selected = {label: record[label] for label in labels if label in record}
     return row if record is not row and len(selected) == len(record) else selected
 

@@ -182,7 +182,7 @@ def _describe(value: Any) -> list[tuple[str, str]]:
     """The keys of the first records, each with the type of its first value."""
     found: dict[Any, type] = {}
     for record in filter(models.is_record, value[:_SCHEMA_SAMPLE] if type(value) is list else ()):
-        for key, cell in (record if isinstance(record, dict) else models.fields(record)).items():
+        for key, cell in models.as_dict(record).items():
             if found.get(key) in (None, type(None)):
                 found[key] = type(cell)
     return [(str(key), _TYPE_NAMES.get(cls) or type_name(cls)) for key, cls in found.items()]

@@ -209,7 +209,7 @@ def store(outlined: Any, destination: Destination, options: WriteOptions) -> Any
     if destination.suffix and parts[1:]:
         raise destination.too_many(f"the result has {len(parts)} values to store")
     names = {part: destination.next_name() for part in parts if not part.written}
-    paths = [part for part in parts if buffers.is_path(part.value) and options.exact and not part.fields]
+    paths = [part for part in parts if _keeps_its_place(part, options)]
     unfinished.flush(part.value for part in names if buffers.is_path(part.value))
 
     def write_part(part: Part) -> Ref:
@@ -232,6 +232,11 @@ def store(outlined: Any, destination: Destination, options: WriteOptions) -> Any
     for part in filter(outline.is_nested, names):
         part.written = write_part(part)
     return outline.fill(outlined)
+
+
+def _keeps_its_place(part: Part, options: WriteOptions) -> bool:
+    """A file that the task returned does. One that a `dump` made has fields, and does not."""
+    return buffers.is_path(part.value) and options.exact and not part.fields
 
 
 def _write_container(filled: Any, destination: Destination, options: WriteOptions, name: str) -> Ref:
@@ -302,7 +307,7 @@ def store_as_one(value: Any, destination: Destination, options: WriteOptions) ->
         contents = store(outline.as_one(value).value, destination, replace(options, format=None))
         return _write_container(contents, destination, options, name)
     part = outline.as_part(value)
-    if buffers.is_path(part.value) and options.exact and not part.fields:
+    if _keeps_its_place(part, options):
         unfinished.flush([part.value])
         part.fields = {"place": places.for_paths([part.value], destination.uri)[0]}
     return _write_value(part.value, destination, replace(options, fields={**options.fields, **part.fields}), name)

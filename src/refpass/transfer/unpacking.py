@@ -25,7 +25,7 @@ _publishing = threading.Lock()
 Stamps = dict[str, tuple[int, int]]  # by name: the mode, and the time in nanoseconds
 
 
-def download(stored: StoredValue, target: Path, root: Path) -> Path:
+def download(stored: StoredValue, target: Path, root: Path) -> None:
     """The copy appears whole and verified, or not at all. It is put together in `root`, which is above it."""
     ref = stored.ref
     with _staged(target, root) as staged:
@@ -40,7 +40,6 @@ def download(stored: StoredValue, target: Path, root: Path) -> Path:
         for name, (mode, modified) in sorted(stamps.items(), reverse=True):
             os.utime(path := f"{target}/{name}" if name else target, ns=(modified, modified))
             os.chmod(path, mode & PERMISSION_BITS)
-    return target
 
 
 def made_by(target: Path, write: Callable[[BinaryIO], object]) -> Path:
@@ -102,7 +101,7 @@ def _unpack(parts: list[VerifiedFile], root: Path) -> Stamps:
     listed = list(map(members_of, parts))  # every name is checked before any file is made
     given = parts[0].entry.get("folders")
     if type(given) is not list or len(given) + sum(map(len, listed)) > reference.MAX_FILES:
-        raise CorruptData(f"the manifest beside {parts[0].uri} is damaged. Clear the producing task to write it again.")
+        raise _damaged(parts[0])
     folders = list(map(safe_name, given))
     stamps = _stamps(parts[0], "folder_stamps", folders)
     for part, members in zip(parts, listed, strict=True):
@@ -131,7 +130,11 @@ def _stamps(part: VerifiedFile, key: str, names: list[str]) -> Stamps:
             return dict(zip(names, given, strict=key in part.entry))
     except (TypeError, ValueError):
         pass
-    raise CorruptData(f"the manifest beside {part.uri} is damaged. Clear the producing task to write it again.")
+    raise _damaged(part)
+
+
+def _damaged(part: VerifiedFile) -> CorruptData:
+    return CorruptData(f"the manifest beside {part.uri} is damaged. Clear the producing task to write it again.")
 
 
 class _Splitter:

@@ -47,6 +47,11 @@ class _Attributes(NamedTuple):
     computed: frozenset[str]  # fields behind a property, whose setter must not run again
     allows_extra: bool
 
+    @property
+    def own_slots(self) -> set[str]:
+        """Without those in which Pydantic keeps its books."""
+        return self.slots.keys() - {_GIVEN, _EXTRA, _PRIVATE}
+
 
 @cached
 def _attributes(cls: Any) -> _Attributes:
@@ -73,19 +78,28 @@ def fields(model: Any) -> Record:
     return {name: getattr(model, name) for name in names if hasattr(model, name)}
 
 
+def as_dict(record: Any) -> dict[Any, Any]:
+    return record if isinstance(record, dict) else fields(record)
+
+
 def as_record(model: Any) -> Record:
     """Its fields, and under STATE any other attributes that it has."""
+    state = state_of(model)
+    return fields(model) | ({STATE: state} if state else {})
+
+
+def state_of(model: Any) -> Record:
+    """Its attributes beside its fields."""
     attributes, held = _attributes(type(model)), _held(model)
     if held.get(_PRIVATE) is None:
         held.pop(_PRIVATE, None)
     if attributes.allows_extra or not held.get(_EXTRA):
         held.pop(_EXTRA, None)
-    state = {
+    return {
         name: None if name == _CACHED_HASH else value
         for name, value in held.items()
         if name not in _NOT_STATE and (name not in attributes.fields or name in attributes.computed)
     }
-    return fields(model) | ({STATE: state} if state else {})
 
 
 def _held(model: Any) -> Record:
@@ -129,9 +143,9 @@ def _name(cls: type, unset: int) -> str:
 def columns(rows: list[Any]) -> dict[str, list[Any]] | None:
     """The fields of models of one class. None if any lacks a field, or has more than its fields."""
     cls = type(rows[0])
-    names, slots, computed, _ = _attributes(cls)
-    own_slots = slots.keys() - {_GIVEN, _EXTRA, _PRIVATE}
-    if computed or not own_slots.issubset(names):
+    attributes = _attributes(cls)
+    names, own_slots = attributes.fields, attributes.own_slots
+    if attributes.computed or not own_slots.issubset(names):
         return None
     try:
         if hasattr(rows[0], "__dict__") and set(map(len, map(vars, rows))) != {len(names) - len(own_slots)}:
@@ -248,7 +262,7 @@ def _changed(cls: type, reason: str) -> LossyValue:
 def restore_all(cls: Any, records: Sequence[Record], text: str) -> list[Any]:
     """`restore` for the records of one file. Where they have just the fields of the class, the loops run in C."""
     names, slots, computed, allows_extra = _attributes(cls)
-    own_slots = slots.keys() - {_GIVEN, _EXTRA, _PRIVATE}
+    own_slots = _attributes(cls).own_slots
     if computed or own_slots not in (set(), set(names)) or not all(map(names.__eq__, map(tuple, records))):
         return [restore(cls, record, unset_among(record, text)) for record in records]
 

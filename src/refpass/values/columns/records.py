@@ -45,7 +45,7 @@ def as_dicts(records: list[Any]) -> list[Record]:
                 f"at [{row}], a {type_name(type(record))} is not a record, so the list is not a table. "
                 "Use a dict for each row, or keep it as JSON and take it as a list."
             )
-    return [record if isinstance(record, dict) else models.fields(record) for record in records]
+    return list(map(models.as_dict, records))
 
 
 def from_columns(labels: Sequence[Hashable], columns: list[list[Any]], rows: int) -> list[Record]:
@@ -94,9 +94,9 @@ def encode(value: Any) -> EncodedTable:
         encoded.layout |= {"shapes": [list(keys) for keys, _ in shapes], "shape_column": keys_column}
     if model_classes:
         encoded.layout["models"] = [[name, list(keys)] for keys, name in shapes]
-        states = [models.as_record(row).get(models.STATE) if type(row) in model_classes else None for row in value]
+        states = [models.state_of(row) if type(row) in model_classes else {} for row in value]
         if any(states):
-            texts = [state and tagged_json.dumps(state, in_pydantic=of_pydantic) for state in states]
+            texts = [tagged_json.dumps(state, in_pydantic=of_pydantic) if state else None for state in states]
             of_states = EncodedColumn(pa.array(texts, pa.string()), _HIDDEN | {"cells": "json"})
             encoded.add(state_column, state_column, of_states)
             encoded.layout["state_column"] = state_column

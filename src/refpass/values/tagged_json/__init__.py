@@ -20,7 +20,7 @@ from refpass.values.type_names import type_name
 # Python refuses to read an integer of more than 4,300 digits.
 _HUGE = 10**4000
 _ROWS_AT_ONCE = 1000
-MAX_ROW_CLASS = 500
+_MAX_ROW_CLASS = 500  # the longest `model` that a reference may have
 
 
 class Encoder:
@@ -126,7 +126,7 @@ def row_class_of(value: Any) -> str:
     first = value[0] if type(value) is list and value else value
     is_bare = models.is_model(type(first)) and not isinstance(first, Enum) and not registry.find(type(first))
     name = models.name_of(first) if is_bare else ""
-    return name if len(name) <= MAX_ROW_CLASS else ""
+    return name if len(name) <= _MAX_ROW_CLASS else ""
 
 
 def serialize(value: Any, dump: Callable[[Any], bytes], row_class: str = "") -> tuple[bytes, bool]:

@@ -98,10 +98,10 @@ def _build_enum(name: Name, data: Any, decode: Decode) -> Any:
         return reduce(or_, map(cls.__getitem__, parts))
     with classes.exactly():
         value = decode(data)
-    return value if cls is None else member_with(cls, value)
+    return value if cls is None else _member_with(cls, value)
 
 
-def member_with(cls: Any, value: Any) -> Enum:
+def _member_with(cls: Any, value: Any) -> Enum:
     """An enum's `_missing_` may answer with any other member."""
     try:
         if (member := cls(value)).value == value:
@@ -111,7 +111,7 @@ def member_with(cls: Any, value: Any) -> Enum:
     raise LossyValue(f"{cls.__name__} has no member with the stored value {brief(value)}. Add that member.")
 
 
-def named_tuple_class(name: Name) -> Any:
+def _named_tuple_class(name: Name) -> Any:
     """Without the class, a named tuple of the same name and fields is equal to the one that was stored."""
 
     def has_its_fields(cls: Any) -> bool:
@@ -127,7 +127,7 @@ def named_tuple_class(name: Name) -> Any:
 def _build_named_tuple(name: Name, data: list[Any], decode: Decode) -> Any:
     if len(data) != len(name.details):
         raise ValueError("not as many values as fields")
-    return tuple.__new__(named_tuple_class(name), decode(data))
+    return tuple.__new__(_named_tuple_class(name), decode(data))
 
 
 def _build_pydantic_type(name: Name, data: Any, _: Decode) -> Any:
