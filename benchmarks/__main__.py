@@ -15,6 +15,7 @@ GROUPS = [
     "files",
     "memory",
     "lazy",
+    "containers",
     "fetching",
     "scaling",
     "parsing",

@@ -58,10 +58,11 @@ def extra_peak(job):
     return megabytes("VmHWM") - before
 
 
-def in_new_process(module, *arguments):
+def in_new_process(module, *arguments, env=None):
     """The number that a module prints last."""
     command = [sys.executable, "-m", f"benchmarks.{module}", *map(str, arguments)]
-    return float(subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.split()[-1])
+    done = subprocess.run(command, env=os.environ | (env or {}), check=True, stdout=subprocess.PIPE, text=True)
+    return float(done.stdout.split()[-1])
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from hypothesis import HealthCheck, settings
 
 import refpass
 from refpass.cli import main
-from tests.rig import airflow, servers
+from tests.rig import airflow, containers, servers
 from tests.rig.buckets import Bucket, new_bucket, s3_bucket
 
 settings.register_profile(
@@ -25,7 +25,7 @@ settings.load_profile("refpass")
 
 # Nothing of the developer's own Airflow or cloud accounts may reach a test.
 for name in list(os.environ):
-    if name.startswith(("AIRFLOW", "AWS_", "AZURE_", "GOOGLE_", "FSSPEC_")):
+    if name.startswith(("AIRFLOW", "AWS_", "AZURE_", "GOOGLE_", "FSSPEC_", "KUBERNETES_")):
         del os.environ[name]
 # The tests start hundreds of processes, which should start quickly.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -42,6 +42,7 @@ os.environ.update(
     AIRFLOW_HOME=str(HOME),
     AWS_ENDPOINT_URL=NOWHERE,
     DOCKER_HOST=NOWHERE,
+    KUBECONFIG=str(containers.kube_config(HOME / "kubeconfig", NOWHERE)),
     AWS_EC2_METADATA_DISABLED="true",
     AWS_CONFIG_FILE=os.devnull,
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
@@ -231,3 +232,11 @@ def logged(caplog):
             dict.fromkeys(r.getMessage() for r in caplog.records if (r.name, r.levelno) == ("refpass", level))
         )
     log.removeHandler(caplog.handler)
+
+
+@pytest.fixture
+def engine(start):
+    """Docker and Kubernetes, as far as they can be had without either."""
+    start(containers.available)
+    with containers.engine() as started:
+        yield started

@@ -57,7 +57,7 @@ def test_the_extras_install_beside_the_amazon_and_google_providers(wheel, instal
 
 
 def test_a_container_needs_no_airflow_for_save_and_load(wheel, install, tmp_path):
-    packages = re.search(r"pip install (fsspec.*)", (ROOT / "docs/install.md").read_text())[1].split()
+    packages = re.search(r"pip install (fsspec.*)", (ROOT / "docs/containers.md").read_text())[1].split()
     install("--no-deps", wheel)
     code = "import json, pandas, refpass; "
     code += "print(json.dumps(refpass.load(refpass.save(pandas.DataFrame({'n': [1]}), 'data/'), list[dict])))"

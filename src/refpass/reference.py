@@ -14,7 +14,8 @@ VERSION = 3
 # In XCom a reference stands inside this class of Airflow's serializer, which format version 3 brought.
 XCOM_CLASS, XCOM_VERSION = "refpass.Stored", 3
 # The mark of a reference that a task wrote. One without it is from before that class, and is bare in XCom.
-WRITTEN_BY_A_TASK = {"release": "0.3"}
+RELEASE = "0.3"
+WRITTEN_BY_A_TASK = {"release": RELEASE}
 FULL_BYTES = 2000
 SLIM_BYTES = 300
 _MAX_LINE = 32_768

@@ -1,7 +1,6 @@
 import asyncio
 import json
 import logging
-import os
 import sys
 from collections.abc import Iterator
 from typing import Annotated
@@ -190,12 +189,6 @@ def test_decorators_below_a_subprocess_task_are_refused():
         @refpass.inputs
         def below(rows):
             return rows
-
-
-def test_a_container_task_is_refused_with_the_way_to_do_it():
-    pytest.importorskip("airflow.providers.docker")
-    with pytest.raises(refpass.ConfigError, match=r"refpass\.load and refpass\.save"):
-        refpass.output(task.docker(image="python", docker_url=os.environ["DOCKER_HOST"])(frame))
 
 
 @pytest.mark.parametrize(

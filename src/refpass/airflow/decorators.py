@@ -163,11 +163,18 @@ def _apply(target: Any, **asked: Any) -> Any:
         return wrappers.wrap(target, asked)
     from attr import evolve
 
-    if tasks.runs_on_another_machine(target.operator_class):
-        raise operators.runs_elsewhere(tasks.label(target.operator_class))
-    if tasks.runs_in_subprocess(target.operator_class):
-        spec = wrappers.merge(operators.subprocess_spec(target.operator_class), target.function, asked)
-        changes = {"operator_class": operators.around_subprocess(target.operator_class, spec)}
+    cls = target.operator_class
+    if tasks.is_stub(cls):
+        raise ConfigError(
+            f"{tasks.label(cls)} runs no Python. Remove refpass' decorators, and use `refpass get` and `put`."
+        )
+    if tasks.runs_in_container(cls):
+        spec = wrappers.merge(operators.own_spec(cls), target.function, asked)
+        defaults = {"do_xcom_push": True} if spec.output else {}  # a pod's default is False
+        changes = {"operator_class": operators.around_container(cls, spec), "kwargs": defaults | target.kwargs}
+    elif tasks.runs_in_subprocess(cls):
+        spec = wrappers.merge(operators.own_spec(cls), target.function, asked)
+        changes = {"operator_class": operators.around_subprocess(cls, spec)}
     else:
         changes = {"function": wrappers.wrap(target.function, asked | {"is_task": True})}
     # Airflow gives up on an annotation that it cannot evaluate.
@@ -178,13 +185,11 @@ def _apply(target: Any, **asked: Any) -> Any:
 
 
 def _refuse_below_shipped_source(function: Function) -> None:
-    """Such a task would send our decorator's line along with the function, to a place that lacks refpass."""
+    """Such a task would send our decorator's line along with the function, to a place that lacks its names."""
     code = getattr(inspect.unwrap(function), "__code__", None)
     lines = linecache.getlines(code.co_filename)[code.co_firstlineno - 1 :] if code else []
     for line in lines if lines and lines[0].lstrip().startswith("@") else ():
         if re.match(r"\s*(async )?def ", line):
             return
         if match := _SHIPS_SOURCE.match(line):
-            if "python" in match[1] or "virtualenv" in match[1]:
-                raise ConfigError(f"refpass' decorators on {function.__name__} must go above @{match[1]}. Move them.")
-            raise operators.runs_elsewhere(f"@{match[1]}")
+            raise ConfigError(f"refpass' decorators on {function.__name__} must go above @{match[1]}. Move them.")

@@ -10,7 +10,7 @@ from refpass.airflow import compat
 from refpass.airflow.provider import OPTIONS
 from refpass.errors import ConfigError, about, brief
 from refpass.storage import uri
-from refpass.storage.policy import ReadPolicy
+from refpass.storage.policy import ReadPolicy, Relocation
 from refpass.storage.uri import Location
 
 _LOCAL_EXECUTORS = ("LocalExecutor", "SequentialExecutor", "DebugExecutor")
@@ -32,20 +32,18 @@ def base() -> Location:
         return uri.parse(text)
 
 
-def relocated(ref: Any) -> Any:
-    """A reference below one of `former_base_uris`, as one below `base_uri`. Airflow is not loaded to find out."""
-    if "airflow" not in sys.modules or type(ref.get("path")) is not str or not (text := get("former_base_uris")):
-        return ref
+def relocation() -> Relocation:
+    """From `former_base_uris` to `base_uri`. Airflow is not loaded to find out."""
+    if "airflow" not in sys.modules or not (text := get("former_base_uris")):
+        return Relocation()
     with about("[refpass] former_base_uris"):
         formers = [uri.join(uri.parse(entry).uri, "") for entry in _listed(text)]
     now = base()
-    prefixes = [each for each in (*formers, uri.join(now.uri, "")) if ref["path"].startswith(each)]
-    if not prefixes or (prefix := max(prefixes, key=len)) not in formers:  # one may lie inside another
-        return ref
-    moved = {name: field for name, field in ref.items() if name != "conn_id"}
-    moved["path"] = uri.join(now.uri, ref["path"].removeprefix(prefix))
-    conn_id = None if now.is_local else now.conn_id or get("conn_id")
-    return moved | {"conn_id": conn_id} if conn_id else moved
+    return Relocation(formers, uri.join(now.uri, ""), None if now.is_local else now.conn_id or get("conn_id"))
+
+
+def relocated(ref: Any) -> Any:
+    return relocation().apply(ref)
 
 
 def remote_executor(of_task: str | None = None) -> str | None:

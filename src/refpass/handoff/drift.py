@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
+from dataclasses import KW_ONLY, dataclass
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -44,22 +45,16 @@ class Change(NamedTuple):
         return self.before == "-"
 
 
+@dataclass
 class DriftCheck:
-    """`baselines` are those of earlier runs, the newest first. A change that a later run accepted passes too."""
-
-    def __init__(
-        self,
-        on_schema_change: str,
-        max_row_drop: float | None,
-        baselines: list[Baseline],
-        *,
-        accepted_later: Sequence[Baseline] = (),
-        allows_empty: bool,
-        remedy: str,
-    ) -> None:
-        self._on_schema_change, self._max_row_drop, self._baselines = on_schema_change, max_row_drop, baselines
-        self._accepted_later, self._allows_empty, self._remedy = accepted_later, allows_empty, remedy
-        self.profile: Profile | None = None
+    on_schema_change: str
+    max_row_drop: float | None
+    baselines: list[Baseline]  # those of earlier runs, the newest first
+    _: KW_ONLY
+    accepted_later: Sequence[Baseline] = ()  # a change that a later run accepted passes too
+    allows_empty: bool
+    remedy: str
+    profile: Profile | None = None
 
     def enforce(self, value: Any, subject: str) -> None:
         self.profile = None
@@ -84,10 +79,10 @@ class DriftCheck:
                 known.columns[column] = column_types.combine(known.columns.get(column, []), types)
 
     def finish(self, subject: str) -> None:
-        if self.profile is None or not self._baselines:
+        if self.profile is None or not self.baselines:
             return
         failures = []
-        for baselines in (self._baselines, *([each] for each in self._accepted_later)):
+        for baselines in (self.baselines, *([each] for each in self.accepted_later)):
             profile = deepcopy(self.profile)
             try:
                 self._compare(profile, baselines, subject)
@@ -100,12 +95,12 @@ class DriftCheck:
 
     def _compare(self, profile: Profile, baselines: list[Baseline], subject: str) -> None:
         changes = self._schema_changes(profile, baselines[0].profile)
-        if changes and self._on_schema_change != "ignore":
+        if changes and self.on_schema_change != "ignore":
             text = f"its schema differs from that of the run {baselines[0].run_id!r}:\n{_as_table(changes)}"
-            if self._on_schema_change == "fail" and not all(change.is_new for change in changes):
-                raise CheckFailed(f"{text}\nNothing was passed on. {self._remedy}")
+            if self.on_schema_change == "fail" and not all(change.is_new for change in changes):
+                raise CheckFailed(f"{text}\nNothing was passed on. {self.remedy}")
             log.warning("%s: %s", subject, text)
-        for position, table in profile.items() if self._max_row_drop is not None else ():
+        for position, table in profile.items() if self.max_row_drop is not None else ():
             self._enforce_rows(position, table.rows, baselines)
 
     def _schema_changes(self, now: Profile, before: Profile) -> list[Change]:
@@ -122,17 +117,17 @@ class DriftCheck:
         return changes
 
     def _enforce_rows(self, position: str, rows: int, baselines: list[Baseline]) -> None:
-        assert self._max_row_drop is not None
+        assert self.max_row_drop is not None
         counts = [each.profile[position].rows for each in baselines if position in each.profile]
-        counts = [count for count in counts if count or not self._allows_empty]
-        if not counts or (self._allows_empty and not rows):
+        counts = [count for count in counts if count or not self.allows_empty]
+        if not counts or (self.allows_empty and not rows):
             return
         usual = median(counts)
-        if usual and round(1 - rows / usual, 9) > self._max_row_drop:
+        if usual and round(1 - rows / usual, 9) > self.max_row_drop:
             table = _as_table([Change(position or "rows", f"{usual:,.0f}", f"{rows:,}")], "")
             raise CheckFailed(
                 f"it has {1 - rows / usual:.0%} fewer rows than the median of {len(counts)} earlier runs, and "
-                f"max_row_drop is {self._max_row_drop:g}:\n{table}\nNothing was passed on. {self._remedy}"
+                f"max_row_drop is {self.max_row_drop:g}:\n{table}\nNothing was passed on. {self.remedy}"
             )
 
 

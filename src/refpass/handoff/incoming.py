@@ -3,6 +3,7 @@
 from itertools import chain
 from typing import Any
 
+from refpass.errors import ConfigError
 from refpass.handoff import from_files, outline
 from refpass.handoff.annotations import ArgumentSpec, Shape
 from refpass.reference import from_line, is_ref
@@ -61,6 +62,14 @@ def flattened(results: Any) -> list[Any]:
 
 def as_several(value: Any) -> list[Any]:
     return flattened(value) if is_several(value) else [value]
+
+
+def as_given(value: Any, wanted: ArgumentSpec, *, has_events: bool) -> tuple[Any, ArgumentSpec]:
+    """An argument and what is wanted of it, ready to be read. `has_events` says that it was given an asset."""
+    if wanted.read.events and not has_events:
+        raise ConfigError("Read(events=...) is for an argument that is given an asset. Remove it here.")
+    wanted = wanted.as_rows() if has_events else wanted  # however many events there are
+    return with_lines_read(value, wanted), wanted
 
 
 def with_lines_read(value: Any, wanted: ArgumentSpec) -> Any:

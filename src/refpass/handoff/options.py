@@ -11,6 +11,7 @@ from refpass.handoff.contracts import Contract
 if TYPE_CHECKING:
     from refpass.handoff.drift import DriftCheck
 
+RETURN_KEY = "return_value"
 # The fields that a PythonOperator unpacks into its function's arguments.
 UNPACKED_FIELDS = ("op_args", "op_kwargs")
 

@@ -97,7 +97,8 @@ def _of_decorators(task: Operator) -> Iterator[Finding]:
 def _annotation(task: Operator, name: str) -> ArgumentSpec:
     function = tasks.callable_of(task)
     local_names = next((spec.local_names for spec in specs_of(task) if spec.local_names), None)
-    return AS_STORED if function is None else signatures.spec_of(function, name, local_names)
+    is_elsewhere = tasks.runs_in_container(tasks.operator_class(task))
+    return signatures.spec_of(function, name, local_names, is_elsewhere=is_elsewhere) if function else AS_STORED
 
 
 def _promised(task: Operator) -> ArgumentSpec:

@@ -4,14 +4,16 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import count
+from typing import NamedTuple
 
 from refpass import formats, reference
 from refpass.errors import ConfigError, RefpassError, StoreStalled
 from refpass.formats.checksums import Sink
 from refpass.formats.protocol import WriteStats
 from refpass.reference import Ref
+from refpass.storage import names
 from refpass.storage.store import Store
-from refpass.storage.uri import check_length
+from refpass.storage.uri import check_length, join
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,16 @@ class WriteOptions:
     fields: Mapping[str, object] = field(default_factory=dict)  # added to the reference
 
 
+class Instance(NamedTuple):
+    """One try of a task instance."""
+
+    dag_id: str
+    run_id: str
+    task_id: str
+    map_index: int
+    try_number: int
+
+
 @dataclass
 class Destination:
     """With a `suffix`, `uri` is a fixed file path. Without one, it is the start of every name of this result."""
@@ -32,8 +44,19 @@ class Destination:
     uri: str
     suffix: str = ""
     task: str | None = None
+    conn_id: str | None = None  # for the references, if the store was opened without one
     _written: list[str] = field(default_factory=list)
     _numbers: Iterator[int] = field(default_factory=count)
+
+    @classmethod
+    def of_task(
+        cls, store: Store, uri: str, suffix: str, instance: Instance, key: str, conn_id: str | None = None
+    ) -> "Destination":
+        """For one XCom: the fixed file path, or else a new name below the prefix."""
+        if not suffix:
+            owner = names.owner(instance.dag_id, instance.run_id, instance.task_id)
+            uri = join(uri, names.task_stem(owner, key, instance.map_index, instance.try_number))
+        return cls(store, uri, suffix, instance.task_id, conn_id)
 
     def next_name(self) -> str:
         """The fixed file path, or else a new name that still lacks its extension."""
@@ -57,7 +80,7 @@ class Destination:
         self._written.append(uri)
 
     def reference(self, options: WriteOptions, stats: WriteStats, **fields: object) -> Ref:
-        fields |= {"conn_id": self.store.conn_id, "task": self.task, **options.fields}
+        fields |= {"conn_id": self.conn_id or self.store.conn_id, "task": self.task, **options.fields}
         budget = reference.SLIM_BYTES if options.slim else reference.FULL_BYTES
         return reference.build(fields, stats.schema, budget, stats.version)
 

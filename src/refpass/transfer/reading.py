@@ -37,6 +37,11 @@ class StoredValue:
     def format(self) -> Format:
         return formats.named(self.ref["format"])
 
+    def check_presence(self) -> None:
+        """Raises MissingData. No more than a manifest is downloaded."""
+        for file in self.files[:1]:
+            self.store.stat(file.uri)
+
     def select(self, read: Read = EVERYTHING) -> Selection:
         return Selection(read, self.ref, is_stream=self._contents.is_stream)
 

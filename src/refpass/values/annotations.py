@@ -32,33 +32,48 @@ class _Unknown(type):
 
 
 Unknown = _Unknown("Unknown", (), {})
+# Stands in for the classes of a library of tables that only a container has.
+_SomeTable = _Unknown("Table", (), {"__module__": "pyarrow"})
 
 
 class Scope(dict[str, Any]):
-    """The names that an annotation can use: local, global, and then whatever its file imports anywhere."""
+    """The names that an annotation can use: local, global, and then whatever its file imports anywhere.
 
-    def __init__(self, module: Mapping[str, Any], local: Mapping[str, Any] | None = None) -> None:
+    The imports inside the function that starts at `line` come first. With `is_elsewhere`, the annotation is for
+    a container, and a library that this machine lacks is no error.
+    """
+
+    def __init__(
+        self,
+        module: Mapping[str, Any],
+        local: Mapping[str, Any] | None = None,
+        *,
+        line: int = 0,
+        is_elsewhere: bool = False,
+    ) -> None:
         super().__init__({**vars(builtins), **module, **(local or {})})
+        self._file, self._line, self._is_elsewhere = file_of(module), line, is_elsewhere
 
     def __missing__(self, name: str) -> Any:
-        if alias := _aliases(self.get("__file__") or "").get(name):
+        if alias := aliases(self._file).get(name):
             self[name] = Unknown  # in case it mentions itself
             self[name] = self.resolve(alias)
             return self[name]
-        module, attribute = _imports(self.get("__file__") or "").get(name, (_USUAL.get(name), None))
+        module, attribute = imports(self._file, self._line).get(name, (_USUAL.get(name), None))
         if module is None:
             return getattr(typing, name, Unknown)
         try:
             found = import_module(module, self.get("__package__"))
-            for submodule in _dotted_imports(self.get("__file__") or "").get(module, ()):
+            for submodule in dotted_imports(self._file).get(module, ()):
                 import_module(submodule)
             if attribute is None or hasattr(found, attribute):
                 return getattr(found, attribute) if attribute else found
             return import_module(f"{found.__name__}.{attribute}")
         except (ImportError, TypeError):
-            if package := _NEEDED.get(module.partition(".")[0]):
+            package = _NEEDED.get(module.partition(".")[0])
+            if package and not self._is_elsewhere:
                 raise ConfigError(f"the annotation needs {module}: pip install {package}") from None
-            return Unknown
+            return _SomeTable if package else Unknown
 
     def resolve(self, annotation: Any) -> Any:
         """The annotation with every string in it evaluated.
@@ -116,11 +131,29 @@ def _forward_names(hint: Any) -> set[str]:
     )
 
 
+def file_of(module: Mapping[str, Any]) -> str:
+    return str(module.get("__file__") or "")
+
+
+def first_line(function: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> int:
+    """As its code object has it: that of its first decorator."""
+    return min(node.lineno for node in [function, *getattr(function, "decorator_list", ())])
+
+
+def _nodes(file: str) -> list[ast.AST]:
+    return _nodes_of_text("".join(linecache.getlines(file)))
+
+
+@lru_cache(maxsize=4)
+def _nodes_of_text(text: str) -> list[ast.AST]:
+    return list(ast.walk(ast.parse(text)))
+
+
 @lru_cache(maxsize=32)
-def _aliases(file: str) -> dict[str, str]:
+def aliases(file: str) -> dict[str, str]:
     """The text of each type that the file defines under `if TYPE_CHECKING`."""
     found = {}
-    for block in ast.walk(ast.parse("".join(linecache.getlines(file)))):
+    for block in _nodes(file):
         for node in block.body if isinstance(block, ast.If) and "TYPE_CHECKING" in ast.unparse(block.test) else ():
             if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
                 target = node.targets[0] if isinstance(node, ast.Assign) else node.target
@@ -129,10 +162,12 @@ def _aliases(file: str) -> dict[str, str]:
 
 
 @lru_cache(maxsize=32)
-def _imports(file: str) -> dict[str, tuple[str, str | None]]:
+def imports(file: str, line: int) -> dict[str, tuple[str, str | None]]:
     """For each name that the file imports: its module, and its name in that module."""
+    functions = [node for node in _nodes(file) if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)]
+    own = [node for function in functions if first_line(function) == line for node in ast.walk(function)]
     found: dict[str, tuple[str, str | None]] = {}
-    for node in ast.walk(ast.parse("".join(linecache.getlines(file)))):
+    for node in [*own, *_nodes(file)]:
         if isinstance(node, ast.Import):
             for alias in node.names:
                 root = alias.name.partition(".")[0]
@@ -144,10 +179,10 @@ def _imports(file: str) -> dict[str, tuple[str, str | None]]:
 
 
 @lru_cache(maxsize=32)
-def _dotted_imports(file: str) -> dict[str, list[str]]:
+def dotted_imports(file: str) -> dict[str, list[str]]:
     """Those such as `import pyarrow.dataset`, by their package."""
     found: dict[str, list[str]] = {}
-    for node in ast.walk(ast.parse("".join(linecache.getlines(file)))):
+    for node in _nodes(file):
         for alias in node.names if isinstance(node, ast.Import) else ():
             if "." in alias.name and not alias.asname:
                 found.setdefault(alias.name.partition(".")[0], []).append(alias.name)

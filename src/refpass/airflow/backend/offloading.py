@@ -17,7 +17,7 @@ from refpass.airflow.history import cleaning
 from refpass.airflow.runtime import generators, running, sending
 from refpass.airflow.serializer import REFUSED, Trial
 from refpass.errors import LossyValue, about
-from refpass.handoff import outline, xcom
+from refpass.handoff import outline, publishing, xcom
 from refpass.handoff.contracts import Contract
 from refpass.handoff.options import Output, Write
 from refpass.values import kinds, tables, walk
@@ -33,7 +33,7 @@ def for_enable(value: Any, row: Row) -> Any:
     is_result = row.key == RETURN_KEY and not output_of(context["ti"].task)
     if is_result and type(value) is list and not value:
         Contract().enforce_rows(0, f"task {row.task_id!r}")
-    pointers = sending.pointer_keys(value, context) if is_result else []
+    pointers = publishing.pointer_keys(value, partial(sending.asked_pointers, context)) if is_result else []
     write = Write(_subject(row), needs_path=bool(pointers))
 
     sent = _offload(value, row, write, xcom.INLINE_BYTES, context)
@@ -78,7 +78,7 @@ def _offload(value: Any, row: Row, write: Write, limit: int, context: Context | 
         sent = _store(delivered, trial, write, row, context)
         if is_dag_result:
             cleaning.spare(outline.refs(sent), ti)
-    return value if sent is value else sending.for_xcom(sent, value, write)
+    return value if sent is value else sending.for_xcom(publishing.as_sent(sent, value, write))
 
 
 def _store(delivered: Any, trial: Trial, write: Write, row: Row, context: Context | None) -> Any:
@@ -94,7 +94,7 @@ def _store(delivered: Any, trial: Trial, write: Write, row: Row, context: Contex
     if is_passable and not _is_stored_exactly(delivered) and trial.row_bytes is not None:
         return through_airflow()
     try:
-        return sending.send(trial.value if delivered is REFUSED else delivered, write, open_destination)
+        return publishing.send(trial.value if delivered is REFUSED else delivered, write, open_destination)
     except LossyValue:
         if trial.row_bytes is not None:
             return through_airflow()

@@ -75,11 +75,13 @@ INTERNALS = {
         f"{_SDK}.definitions.mappedoperator",
         *("operator_class", "partial_kwargs", "_get_specified_expand_input"),
     ),
-    "_TaskDecorator": _in(*_DECORATORS, "function", "operator_class", "multiple_outputs", "_infer_multiple_outputs"),
+    "_TaskDecorator": _in(
+        *_DECORATORS, "function", "kwargs", "operator_class", "multiple_outputs", "_infer_multiple_outputs"
+    ),
     "DecoratedOperator": _in(*_DECORATORS, "get_python_source"),
     "PythonOperator": _in(*_PYTHON, "execute_callable"),
     "ShortCircuitOperator": _in(*_PYTHON),
-    "_BasePythonVirtualenvOperator": _in(*_PYTHON, "get_python_source"),
+    "_BasePythonVirtualenvOperator": _in(*_PYTHON, "get_python_source", "_execute_python_callable_in_subprocess"),
     "BranchMixIn": _in("airflow.operators.branch", f"{_STANDARD}.operators.branch", "do_branch"),
     "BaseSensorOperator": _in("airflow.sensors.base", f"{_SDK}.bases.sensor"),
     "TriggerDagRunOperator": _in("airflow.operators.trigger_dagrun", f"{_STANDARD}.operators.trigger_dagrun"),

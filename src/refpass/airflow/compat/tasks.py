@@ -121,10 +121,15 @@ def runs_in_subprocess(cls: type) -> bool:
     return is_subclass(cls, "_BasePythonVirtualenvOperator")
 
 
-def runs_on_another_machine(cls: type) -> bool:
-    # The function of @task.kubernetes_cmd runs in the worker, and only builds the command.
-    is_command = label(cls).endswith("_cmd")
-    return is_subclass(cls, "DockerOperator", "KubernetesPodOperator", "_StubOperator") and not is_command
+def runs_in_container(cls: type) -> bool:
+    """Whether the operator sends the text of its function to Docker or to a pod."""
+    is_command = label(cls).endswith("_cmd")  # its function runs in the worker, and only builds the command
+    return is_taskflow(cls) and is_subclass(cls, "DockerOperator", "KubernetesPodOperator") and not is_command
+
+
+def is_stub(cls: type) -> bool:
+    """Whether the task is written in another language."""
+    return is_subclass(cls, "_StubOperator")
 
 
 def label(cls: type) -> str:

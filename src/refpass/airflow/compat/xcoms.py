@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from refpass.airflow.compat import TaskInstance, base_xcom, conf
 from refpass.airflow.compat.internals import find, is_airflow_2, is_instance, is_subclass
+from refpass.handoff.options import RETURN_KEY as RETURN_KEY
 
-RETURN_KEY = "return_value"
 INPUTS_KEY = "refpass_inputs"
 _UUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 # The names that the common.io backend gives its objects. A task may well return another path in the same bucket.

@@ -19,12 +19,16 @@ def resolver(policy: ReadPolicy = ANYWHERE) -> Resolver:
     return Resolver(open_store, policy, settings.relocated)
 
 
+def with_connection(location: Location) -> Location:
+    """With the connection that is used for it, if any."""
+    if not location.scheme.needs_credentials:
+        return location._replace(conn_id=None)
+    return location._replace(conn_id=location.conn_id or _default_connection(location))
+
+
 def open_store(location: Location, stop: Event | None = None) -> Store:
     """Setting `stop` ends every wait for the store. In a task, so does a SIGTERM."""
-    if not location.scheme.needs_credentials:
-        location = location._replace(conn_id=None)
-    elif not location.conn_id:
-        location = location._replace(conn_id=_default_connection(location))
+    location = with_connection(location)
     context, connection = compat.current_context(), None
     if location.conn_id:
         is_on_a_loop = _is_on_an_event_loop()
@@ -33,7 +37,8 @@ def open_store(location: Location, stop: Event | None = None) -> Store:
         connection = opening.Connection(
             partial(get, may_be_busy=is_on_a_loop), None if is_on_a_loop else partial(get, renew=True)
         )
-    if context is not None and not location.is_local:
+    # While a mapped task's items are picked, there is no operator yet.
+    if context is not None and not location.is_local and not tasks.is_mapped(context["ti"].task):
         stop = stop or tasks.kill_event(context["ti"].task)
     return opening.open_store(
         location, timeout=opening.seconds(settings.get("timeout")), connection=connection, stop=stop

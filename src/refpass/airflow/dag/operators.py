@@ -8,16 +8,22 @@ from functools import cache, partial
 from typing import Any
 
 from refpass.airflow.compat import Context, Operator, tasks
+from refpass.airflow.dag import signatures
 from refpass.airflow.dag.spec import ATTRIBUTE, TaskSpec
-from refpass.errors import ConfigError
+from refpass.errors import ConfigError, about
 from refpass.handoff.options import Output
 
-
-def runs_elsewhere(label: str) -> ConfigError:
-    return ConfigError(
-        f"{label} runs its function outside the worker, where refpass' decorators cannot serve it. Remove them, "
-        "annotate its arguments as refpass.Ref, and call refpass.load and refpass.save inside the function."
-    )
+POD_ANSWER = "_refpass_answer"
+# The end of a container's script. It must run in any Python, to say what the image lacks.
+_CONTAINER_SCRIPT = """
+def {name}(order, function={name}):
+    globals()[{name!r}] = function
+    try:
+        from refpass.container import serve
+    except ImportError as error:
+        return dict(refpass_report=None, cause=str(error))
+    return serve(function, order)
+"""
 
 
 def _subclass(base: Any, spec: TaskSpec, **methods: Callable[..., Any]) -> Any:
@@ -64,15 +70,15 @@ def with_output(base: Any, output: Output) -> Any:
     return _subclass(base, spec, **_running_methods(base, spec))
 
 
-def subprocess_spec(cls: type) -> TaskSpec | None:
-    """What `around_subprocess` made this class for."""
+def own_spec(cls: type) -> TaskSpec | None:
+    """What `around_subprocess` or `around_container` made this class for."""
     spec: TaskSpec | None = vars(cls).get(ATTRIBUTE)
     return spec if spec and spec.function else None
 
 
 def around_subprocess(operator: Any, spec: TaskSpec) -> Any:
     """The worker reads and stores, so the other environment needs neither refpass nor credentials."""
-    base, function = operator.__base__ if subprocess_spec(operator) else operator, spec.function
+    base, function = operator.__base__ if own_spec(operator) else operator, spec.function
     assert function is not None
     if inspect.isgeneratorfunction(function):
         raise ConfigError(f"{function.__name__} runs in a subprocess and cannot stream. Return the value instead.")
@@ -87,12 +93,63 @@ def around_subprocess(operator: Any, spec: TaskSpec) -> Any:
         return task_call.call_in_subprocess(spec, run, tuple(self.op_args), dict(self.op_kwargs))
 
     def get_python_source(self: Operator) -> str:
-        return _without_our_decorators(base.get_python_source(self), {**function.__globals__, **spec.local_names})
+        return _without_our_decorators(base.get_python_source(self), spec)
 
     return _subclass(base, spec, execute_callable=execute_callable, get_python_source=get_python_source)
 
 
-def _without_our_decorators(source: str, names: dict[str, Any]) -> str:
+def around_container(operator: Any, spec: TaskSpec) -> Any:
+    """The container reads and stores, by `refpass.container`."""
+    base, function = operator.__base__ if own_spec(operator) else operator, spec.function
+    assert function is not None
+    with about(function.__name__):
+        code_for_container(spec)  # what cannot be sent is an error now
+
+    def __new__(cls: type, *args: Any, **kwargs: Any) -> Any:  # by now the task has all its decorators
+        if not spec.output and (inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)):
+            raise ConfigError(f"{function.__name__} yields in a container. Add @refpass.output, to store its stream.")
+        return base.__new__(cls)
+
+    def execute(self: Operator, context: Context, **more: Any) -> Any:
+        from refpass.airflow.runtime import containers
+
+        more |= tasks.permit_to_execute(base, self)
+        return containers.run(spec, context, partial(base.execute, self, context=context, **more))
+
+    def resume_execution(self: Operator, next_method: str, next_kwargs: Any, context: Context) -> Any:
+        from refpass.airflow.runtime import containers
+
+        resume = partial(base.resume_execution, self, next_method, next_kwargs, context)
+        return containers.run(spec, context, resume, is_resumed=True)
+
+    def extract_xcom(self: Operator, *args: Any, **kwargs: Any) -> None:
+        """Kept from the pod's operator, which would push it as the result of a pod that then fails."""
+        self.__dict__[POD_ANSWER] = base.extract_xcom(self, *args, **kwargs)
+
+    def get_python_source(self: Operator) -> str:
+        source = _without_our_decorators(base.get_python_source(self), spec)
+        return source + _CONTAINER_SCRIPT.format(name=function.__name__)
+
+    methods = (__new__, execute, resume_execution, extract_xcom, get_python_source)
+    return _subclass(base, spec, **{method.__name__: method for method in methods})
+
+
+def code_for_container(spec: TaskSpec) -> dict[str, Any]:
+    """The definitions of the function's annotations and of its check."""
+    from refpass.handoff.definitions import Definer
+
+    assert spec.function is not None
+    definer = Definer(spec.function, spec.local_names)
+    are_obeyed = spec.inputs or signatures.may_mention_refpass(spec.function)
+    names = [name for name in spec.function.__annotations__ if (spec.output if name == "return" else are_obeyed)]
+    return {
+        "annotations": definer.annotations(names),
+        "check": definer.value(spec.output and spec.output.contract.check),
+    }
+
+
+def _without_our_decorators(source: str, spec: TaskSpec) -> str:
+    names = {**getattr(spec.function, "__globals__", {}), **spec.local_names}
     lines = source.splitlines(keepends=True)
     for decorator in reversed(ast.parse(source).body[0].decorator_list):  # type: ignore[attr-defined]
         root = next(node.id for node in ast.walk(getattr(decorator, "func", decorator)) if isinstance(node, ast.Name))

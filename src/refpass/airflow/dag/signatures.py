@@ -17,8 +17,10 @@ def _signature(function: Function) -> inspect.Signature:
         return inspect.Signature()
 
 
-def spec_of(function: Function, name: str, local_names: Mapping[str, Any] | None = None) -> "ArgumentSpec":
-    """What the annotation of a parameter, or of "return", asks for."""
+def spec_of(
+    function: Function, name: str, local_names: Mapping[str, Any] | None = None, *, is_elsewhere: bool = False
+) -> "ArgumentSpec":
+    """What the annotation of a parameter, or of "return", asks for. `is_elsewhere` is as in `Scope`."""
     from refpass.handoff import annotations  # every task's process imports this module, and few need these
     from refpass.values.annotations import Scope
 
@@ -30,15 +32,19 @@ def spec_of(function: Function, name: str, local_names: Mapping[str, Any] | None
     if annotation is signature.empty:
         return annotations.AS_STORED
     *_, innermost = layers(function)
-    return annotations.parse(Scope(getattr(innermost, "__globals__", {}), local_names).resolve(annotation))
+    line = getattr(getattr(innermost, "__code__", None), "co_firstlineno", 0)
+    scope = Scope(getattr(innermost, "__globals__", {}), local_names, line=line, is_elsewhere=is_elsewhere)
+    return annotations.parse(scope.resolve(annotation))
 
 
-def wanted_for(function: Function, name: str, local_names: Mapping[str, Any] | None = None) -> "ArgumentSpec":
+def wanted_for(
+    function: Function, name: str, local_names: Mapping[str, Any] | None = None, *, is_elsewhere: bool = False
+) -> "ArgumentSpec":
     """What is wanted of an argument, which `*args` or `**kwargs` may take."""
     parameters = _signature(function).parameters
     spare = next((each for each in parameters.values() if each.kind is each.VAR_KEYWORD), None)
     parameter = parameters.get(name.partition("[")[0], spare)
-    wanted = spec_of(function, parameter.name if parameter else "", local_names)
+    wanted = spec_of(function, parameter.name if parameter else "", local_names, is_elsewhere=is_elsewhere)
     return wanted.as_optional() if parameter and parameter.default is None else wanted
 
 
@@ -54,3 +60,9 @@ def positional_names(function: Function, count: int) -> list[str]:
     named = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)][:count]
     star = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")
     return named + [f"{star}[{n}]" for n in range(count - len(named))]
+
+
+def split(named: dict[str, Any], positional: int) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The first arguments by position, and the rest by name."""
+    pairs = list(named.items())
+    return tuple(value for _, value in pairs[:positional]), dict(pairs[positional:])

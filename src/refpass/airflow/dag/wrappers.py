@@ -3,6 +3,7 @@
 import ast
 import functools
 import inspect
+import re
 import sys
 from collections.abc import Mapping
 from dataclasses import replace
@@ -97,9 +98,14 @@ def returns_mapping(function: Function) -> bool:
 
 
 def _defining_names(function: Function) -> dict[str, Any]:
-    if not any(isinstance(hint, str) for hint in getattr(function, "__annotations__", {}).values()):
+    """The names of postponed annotations, as they are now. A loop that makes tasks goes on to change them."""
+    texts = [hint for hint in getattr(function, "__annotations__", {}).values() if isinstance(hint, str)]
+    if not texts:
         return {}
     frame: FrameType = sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("refpass."):
         frame = frame.f_back
-    return {} if frame.f_locals is frame.f_globals else dict(frame.f_locals)
+    if frame.f_locals is not frame.f_globals:
+        return dict(frame.f_locals)
+    own = getattr(inspect.unwrap(function), "__globals__", {})
+    return {name: own[name] for name in re.findall(r"\w+", " ".join(texts)) if name in own}

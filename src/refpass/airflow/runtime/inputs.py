@@ -11,8 +11,7 @@ from refpass.airflow.compat.assets import is_asset
 from refpass.airflow.dag import graph, signatures
 from refpass.airflow.dag.spec import Function, TaskSpec
 from refpass.airflow.history.previous import Earlier, Previous, way_out
-from refpass.airflow.runtime import origins, reading, rendering, unit_tests
-from refpass.airflow.runtime.restarting import with_restarts
+from refpass.airflow.runtime import origins, reading, rendering, restarting, unit_tests
 from refpass.airflow.stored import Stored
 from refpass.errors import ConfigError, MissingData, about
 from refpass.handoff import annotations, incoming, inputs_record, outline
@@ -35,7 +34,7 @@ class TaskInputs:
         self._context: Context = context
         self.copies = copies or Copies()
         self._record: dict[str, inputs_record.Node] = {}
-        self._way_out = ""  # for when an earlier run's data is gone
+        self.way_out = ""  # for when an earlier run's data is gone
         self._resolver = connections.resolver() if context is None else reading.resolver(context)
 
     def arguments(
@@ -54,16 +53,27 @@ class TaskInputs:
                     pending[name] = self._gather(value, wanted, name if own else None)
         self._push_record()
 
-        named |= {name: self._argument(spec.function, name, *each) for name, each in pending.items()}
-        return _split(named, len(args))
+        for name, (value, wanted) in pending.items():
+            receive = partial(self._receive, f"argument {name!r}", value)
+            named[name] = restarting.argument_of(spec.function, receive, value, wanted)
+        return signatures.split(named, len(args))
 
-    def _argument(self, function: Function, name: str, value: Any, wanted: ArgumentSpec) -> Any:
-        receive = partial(self._receive, f"argument {name!r}", value)
-        code: Any = getattr(inspect.unwrap(function), "__code__", None)
-        has_a_decorator = hasattr(function, "__wrapped__") and code is not None
-        if not has_a_decorator or not wanted.mentions_stream or isinstance(value, Iterator):
-            return receive(wanted)
-        return with_restarts(partial(receive, wanted.as_iterator()), code)
+    def for_container(self, spec: TaskSpec, args: Any, kwargs: dict[str, Any]) -> dict[str, tuple[Any, bool]]:
+        """Each argument with plain references in it, and whether it was given an asset. Nothing is read."""
+        assert spec.function is not None
+        found = {}
+        for name, value in _by_name(spec.function, args, kwargs).items():
+            with about(self._subject(f"argument {name!r}")):
+                # Evaluating an annotation may import pandas, so it is left to the container where that is possible.
+                is_earlier = _takes_previous(value) or (spec.inputs and is_asset(value))
+                wanted = (
+                    signatures.wanted_for(spec.function, name, spec.local_names, is_elsewhere=True)
+                    if is_earlier
+                    else AS_STORED
+                )
+                found[name] = self._find(value, wanted, name)
+        self._push_record()
+        return found
 
     def _is_from_the_context(self, name: str, value: Any, *, own: bool) -> bool:
         if compat.is_context(value):
@@ -107,7 +117,7 @@ class TaskInputs:
         given = {name: self._receive_plain(f"field {name!r}", *each) for name, each in pending.items()}
         data = {name: self._receive_plain(f"argument {name!r}", *each) for name, each in arguments.items()}
         if any(data[name] is not named[name] for name in named):
-            args, given["op_kwargs"] = _split(data, len(fields["op_args"]))
+            args, given["op_kwargs"] = signatures.split(data, len(fields["op_args"]))
             given["op_args"] = list(args) if isinstance(fields["op_args"], list) else args
         return given
 
@@ -127,7 +137,7 @@ class TaskInputs:
         self, name: str, value: Any, function: Function | None, is_enabled: bool
     ) -> ArgumentSpec | None:
         """One that was written for refpass. Under `enable`, also any for a value that Airflow could not have passed."""
-        takes_previous = any(Previous in level.types for level in walk.levels(value, strict=False))
+        takes_previous = _takes_previous(value)
         may_be_ours = function is not None and signatures.may_mention_refpass(function)
         may_be_converted = is_enabled and (stored.holds_stored(value) or xcoms.is_lazy_results(type(value)))
         if function is None or not (takes_previous or may_be_ours or may_be_converted):
@@ -160,6 +170,11 @@ class TaskInputs:
             if isinstance(value, Previous):
                 raise ConfigError("refpass.previous needs a running task. In a unit test, pass the data itself.")
             return unit_tests.as_in_xcom(value, wanted), wanted
+        found, has_events = self._find(value, wanted, name)
+        return incoming.as_given(found, wanted, has_events=has_events)
+
+    def _find(self, value: Any, wanted: ArgumentSpec, name: str | None) -> tuple[Any, bool]:
+        """The results that an argument stands for, and whether they are those of an asset's events."""
         if _is_field_of_a_reference(value):
             raise ConfigError(
                 "this task is mapped over a single reference, and so over its fields. "
@@ -167,18 +182,15 @@ class TaskInputs:
             )
 
         takes_events = is_asset(value) and (wanted.is_data or wanted.read.events is not None)
-        if wanted.read.events and not takes_events:
-            raise ConfigError("Read(events=...) is for an argument that is given an asset. Remove it here.")
-        wanted = wanted.as_rows() if takes_events else wanted  # however many events there are
         with stored.references_kept():
-            earlier = self._earlier_results(value, wanted, takes_events)
+            earlier = self._earlier_results(value, wanted.as_rows() if takes_events else wanted, takes_events)
             found = self._as_in_xcom(self._regathered(value, self._declared.get(name) if name else None))
         if name and (node := origins.of_argument(self._task, name, found, earlier)) is not None:
             self._record[name] = node
 
         if earlier:
             found = walk.replace(found, lambda part: id(part) in earlier, lambda part: earlier[id(part)].value)
-        return incoming.with_lines_read(found, wanted), wanted
+        return found, takes_events
 
     def _earlier_results(self, value: Any, wanted: ArgumentSpec, takes_events: bool) -> dict[int, Earlier]:
         """What each `previous` or asset in an argument stands for, by its id."""
@@ -190,7 +202,7 @@ class TaskInputs:
         found = {id(value): events.of_argument(value, wanted, self._context)} if takes_events else {}
         for each in asked:
             found[id(each)] = results.of_previous(each, wanted if each is value else AS_STORED, self._context)
-            self._way_out = way_out(each.source) if isinstance(each.source, str) else self._way_out
+            self.way_out = way_out(each.source) if isinstance(each.source, str) else self.way_out
         return {key: each._replace(value=self._as_in_xcom(each.value)) for key, each in found.items()}
 
     def _as_in_xcom(self, value: Any) -> Any:
@@ -231,13 +243,13 @@ class TaskInputs:
             ti.xcom_push(xcoms.INPUTS_KEY, inputs_record.pack(self._record))
 
     def _receive(self, what: str, value: Any, wanted: ArgumentSpec) -> Any:
-        store = None if self._context is None else self._store
+        store = None if self._context is None else self.store
         try:
             return Receiver(self._subject(what), self._resolver, self.copies, store=store).receive(value, wanted)
         except MissingData as error:
-            raise MissingData(f"{error} {self._way_out}".rstrip()) from None
+            raise MissingData(f"{error} {self.way_out}".rstrip()) from None
 
-    def _store(self, small_value: Any) -> Ref:
+    def store(self, small_value: Any) -> Ref:
         from refpass.airflow.runtime import sending
 
         return sending.store_input(small_value, self._context["ti"])
@@ -266,9 +278,8 @@ def _by_name(function: Function, args: Any, kwargs: dict[str, Any]) -> dict[str,
     return named | kwargs
 
 
-def _split(named: dict[str, Any], positional: int) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    pairs = list(named.items())
-    return tuple(value for _, value in pairs[:positional]), dict(pairs[positional:])
+def _takes_previous(value: Any) -> bool:
+    return any(Previous in level.types for level in walk.levels(value, strict=False))
 
 
 def _holds_results(declared: Any) -> bool:

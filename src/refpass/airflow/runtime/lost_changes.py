@@ -2,21 +2,19 @@
 
 from collections.abc import Callable
 from functools import partial, update_wrapper
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from refpass.airflow.compat import Context, Operator
 from refpass.airflow.dag import graph
 from refpass.airflow.dag.spec import is_enabled, output_of
 from refpass.airflow.runtime import running
 from refpass.errors import LossyValue
-
-if TYPE_CHECKING:
-    from refpass.transfer.copies import Copies
+from refpass.reference import Ref
 
 
-def refuse(copies: "Copies | None", context: Context) -> None:
+def refuse(changed: list[Ref], context: Context) -> None:
     task = context["dag"].get_task(context["ti"].task_id)
-    for ref in copies.changed() if copies and task.downstream_task_ids else ():
+    for ref in changed if task.downstream_task_ids else ():
         from refpass.transfer.copies import name_of
 
         producers = [each for each in task.get_flat_relatives(upstream=True) if each.task_id == ref.get("task")]
@@ -41,6 +39,7 @@ def refuse_after_execute(task: Operator, context: Context) -> None:
 def _execute(task: Operator, execute: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     task.__dict__.pop("execute", None)
     result = execute(*args, **kwargs)
-    if (context := running.context()) is not None:
-        refuse(running.copies_made(), context)
+    context, copies = running.context(), running.copies_made()
+    if context is not None and copies is not None:
+        refuse(copies.changed(), context)
     return result

@@ -12,6 +12,7 @@ from refpass.handoff.arguments import Receiver
 from refpass.handoff.resolver import Resolver
 from refpass.reference import Ref
 from refpass.storage import threads
+from refpass.storage.policy import ReadPolicy
 from refpass.values.classes import Mode
 
 _AT_ONCE = 16
@@ -20,8 +21,12 @@ _AT_ONCE = 16
 def resolver(context: Context | None = None) -> Resolver:
     if compat.is_in_a_web_request():
         raise ConfigError("the web server does not download stored data. It is shown here when the task has run.")
+    return connections.resolver(policy(context))
+
+
+def policy(context: Context | None) -> ReadPolicy:
     context = running.context() or context
-    return connections.resolver(settings.read_policy(outside_input=_outside_input(context) if context else ""))
+    return settings.read_policy(outside_input=_outside_input(context) if context else "")
 
 
 def _outside_input(context: Context) -> str:

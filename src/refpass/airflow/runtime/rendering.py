@@ -65,8 +65,12 @@ def _argument_fields(task: Operator, names: Iterable[str]) -> list[str]:
 
 def _waits_for_inputs(task: Operator, field: str) -> bool:
     """`inputs` reads the data later, so that it stays out of the rendered fields that Airflow saves."""
-    specs = [spec for spec in specs_of(task) if spec.inputs]
+    specs = [spec for spec in specs_of(task) if spec.inputs or (spec.function and _is_container(task))]
     return any(spec.function is None or field in UNPACKED_FIELDS for spec in specs)
+
+
+def _is_container(task: Operator) -> bool:
+    return tasks.runs_in_container(tasks.operator_class(task))
 
 
 def _hand_over(task: Operator, names: list[str], context: Context) -> None:
@@ -81,6 +85,10 @@ def _hand_over(task: Operator, names: list[str], context: Context) -> None:
     function = tasks.callable_of(task) if _argument_fields(task, names) else None
     if tasks.runs_in_subprocess(type(task)):
         fields = {name: _without_stored_fan_ins(value) for name, value in fields.items()}
+        if is_served or specs_of(task) or stored.holds_stored(fields):
+            from refpass.airflow.runtime import environments
+
+            environments.pass_tables_as_arrow(task)
     if is_served or (function and signatures.may_mention_refpass(function)):
         from refpass.airflow.runtime.inputs import TaskInputs
 

@@ -1,5 +1,6 @@
 """A stream for a function that a decorator may call again, as one for retries does."""
 
+import inspect
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -7,10 +8,22 @@ from itertools import chain, count
 from types import CodeType, FrameType
 from typing import Any
 
+from refpass.handoff.annotations import ArgumentSpec
 from refpass.values import walk
 
 
-def with_restarts(read: Callable[[], Any], function: CodeType) -> Any:
+def argument_of(
+    function: Callable[..., Any], receive: Callable[[ArgumentSpec], Any], value: Any, wanted: ArgumentSpec
+) -> Any:
+    """What `receive` makes of the value. For a function with a decorator, its streams can start again."""
+    code: Any = getattr(inspect.unwrap(function), "__code__", None)
+    has_a_decorator = hasattr(function, "__wrapped__") and code is not None
+    if not has_a_decorator or not wanted.mentions_stream or isinstance(value, Iterator):
+        return receive(wanted)
+    return _with_restarts(partial(receive, wanted.as_iterator()), code)
+
+
+def _with_restarts(read: Callable[[], Any], function: CodeType) -> Any:
     """What `read` gives, with each stream in it made to start again whenever the function does."""
     numbers = count()
 

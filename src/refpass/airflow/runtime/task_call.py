@@ -50,6 +50,8 @@ class _Call:
                     self._inputs.resolve_fields(context["ti"].task, with_arguments=False)
                 self.args, self.kwargs = self._inputs.arguments(spec, args, self.kwargs, own=is_own, streams=streams)
             self._output = self._task_output(spec.output) if spec.output and is_own else None
+            if self._output:
+                self._output.try_the_store()
         except BaseException:
             self._remove_copies()
             raise
@@ -90,7 +92,7 @@ class _Call:
                     self._output.close()
                 raise
             if self._is_own and self._inputs:
-                lost_changes.refuse(self._inputs.copies, self._context)
+                lost_changes.refuse(self._inputs.copies.changed(), self._context)
             if self._output:
                 self._output.close()
 
