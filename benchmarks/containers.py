@@ -39,7 +39,9 @@ def extra_megabytes():
     """Beside a worker that has run a plain pod. So what refpass imports and opens counts too."""
     import refpass
 
-    pod = airflow.task.kubernetes(image="my-image", in_cluster=False, do_xcom_push=True)
+    def pod(function):
+        return airflow.task.kubernetes(image="my-image", in_cluster=False, do_xcom_push=True)(function)
+
     with airflow.dag() as plain:
         pod(nothing)()
     with airflow.dag() as dag:

@@ -79,7 +79,7 @@ class Engine:
         visible = ["/usr", "/bin", "/lib", "/lib64", "/etc", interpreter, python.parents[1], ROOT / "src"]
         sandbox = [program("bwrap"), "--die-with-parent", "--unshare-pid", "--dev", "/dev"]
         for name in ("tmp", "airflow"):
-            Path(files, name).mkdir()
+            Path(files, name).mkdir(exist_ok=True)
             sandbox += ["--bind", Path(files, name), f"/{name}"]
         sandbox += [part for path in visible for part in ("--ro-bind-try", path, path)]
         sandbox += [part for path in self.mounts for part in ("--bind", path, path)]
@@ -149,6 +149,8 @@ def engine():
         started.specs.append(repr(pod.to_dict()))
         base = pod.spec.containers[0]
         with tempfile.TemporaryDirectory() as files:
+            if operator.do_xcom_push:  # the sidecar's volume
+                Path(files, "airflow/xcom").mkdir(parents=True)
             env = {each.name: each.value for each in base.env or ()}
             code, output = started.run(base.image, [*base.command, *(base.args or ())], env, files)
             file = Path(files, "airflow/xcom/return.json")
