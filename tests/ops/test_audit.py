@@ -1,3 +1,4 @@
+import uuid
 from pathlib import Path
 
 import pytest
@@ -58,6 +59,60 @@ def test_a_query_ends_at_the_time_limit(url):
 def test_it_audits_airflows_own_database_by_default(home):
     printed = airflow.command("refpass", "audit", env={"AIRFLOW_HOME": home}).stdout
     assert printed.startswith("0 XComs") and "Nothing to do" in printed
+
+
+@pytest.fixture(scope="module", params=["postgres_server", "mariadb_server"])
+def in_a_schema(request, sqlite):
+    """The settings of an Airflow with a schema whose name needs quotes. The default schema has an empty XCom table."""
+    url, schema = database.copy_of_xcoms(sqlite, request.getfixturevalue(request.param)), f"Air-{uuid.uuid4().hex}"
+    database.move_to_schema(url, schema)
+    database.execute(url, "CREATE TABLE xcom (other integer)")
+    return {"AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": url, "AIRFLOW__DATABASE__SQL_ALCHEMY_SCHEMA": schema}
+
+
+def test_airflows_schema_is_used(in_a_schema, setenv, cli):
+    setenv(in_a_schema)
+    assert cli("audit", "--json")["xcoms"] == 4
+
+
+def test_a_given_url_takes_none_of_airflows_settings(sqlite, setenv, cli):
+    setenv({"AIRFLOW__DATABASE__SQL_ALCHEMY_SCHEMA": "other", "AIRFLOW__DATABASE__SQL_ALCHEMY_CONNECT_ARGS": "no.such"})
+    assert cli("audit", "--db", sqlite, "--json")["xcoms"] == 4
+
+
+def test_a_given_url_can_name_its_schema(sqlite, postgres_server, cli):
+    database.move_to_schema(url := database.copy_of_xcoms(sqlite, postgres_server), "airflow")
+    assert cli("audit", "--db", f"{url}?options=-csearch_path=airflow", "--json")["xcoms"] == 4
+
+
+def test_a_schema_without_airflows_tables_is_named(postgres_server, setenv, cli):
+    url = database.create(postgres_server)
+    setenv({"AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": url, "AIRFLOW__DATABASE__SQL_ALCHEMY_SCHEMA": "typo"})
+    assert "'typo' has no XCom table. Check [database] sql_alchemy_schema" in cli("audit", code=2)
+
+
+def with_connect_args(home, url, connect_args):
+    (home / "config").mkdir()
+    (home / "config/airflow_local_settings.py").write_text(f"connect_args = {connect_args!r}")
+    return {
+        "AIRFLOW_HOME": home,
+        "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": url,
+        "AIRFLOW__DATABASE__SQL_ALCHEMY_CONNECT_ARGS": "airflow_local_settings.connect_args",
+    }
+
+
+def test_airflows_connect_args_are_used(sqlite, postgres_server, home):
+    database.move_to_schema(url := database.copy_of_xcoms(sqlite, postgres_server), "elsewhere")
+    env = with_connect_args(home, url, {"options": "-csearch_path=elsewhere", "connect_timeout": 5})
+    assert airflow.command("refpass", "audit", env=env).stdout.startswith("4 XComs")
+
+
+def test_connect_args_reach_sqlite(sqlite, home):
+    code = (
+        "from refpass.airflow.metadata_db import connect\nwith connect() as db: print(*db.rows('PRAGMA busy_timeout'))"
+    )
+    env = with_connect_args(home, sqlite, {"timeout": 7})
+    assert airflow.command("python", "-c", code, env=env).stdout.endswith("(7000,)\n")
 
 
 def test_a_database_that_is_down_is_named_without_its_password(cli):

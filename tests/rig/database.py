@@ -47,3 +47,20 @@ def copy_of_xcoms(source, server):
             for row in old.execute(table.select()):
                 new.execute(table.insert().values(dict(zip(table.columns, row, strict=True))))
     return url
+
+
+def add_copies(url, table, where, changes):
+    """Copy a real run's row, once for each dict of changes. A column that this Airflow lacks is skipped."""
+    with _engine(url).connect() as connection:
+        row = connection.execute(sa.text(f"SELECT * FROM {table} WHERE {where}")).mappings().first()
+        copies = [{name: change.get(name, value) for name, value in row.items()} for change in changes]
+        connection.execute(sa.table(table, *map(sa.column, row.keys())).insert(), copies)
+
+
+def move_to_schema(url, schema):
+    """Move the tables of `copy_of_xcoms`. To MariaDB, a schema is another database."""
+    engine = _engine(url)
+    name = engine.dialect.identifier_preparer.quote_schema(schema)
+    move = "SET SCHEMA {name}" if engine.dialect.name == "postgresql" else "RENAME TO {name}.{table}"
+    tables = sa.inspect(engine).get_table_names()
+    execute(url, f"CREATE SCHEMA {name}", *(f"ALTER TABLE {t} {move.format(name=name, table=t)}" for t in tables))

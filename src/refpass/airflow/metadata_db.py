@@ -4,7 +4,7 @@ import json
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timezone
 from functools import cached_property
@@ -45,14 +45,16 @@ class XComRow(NamedTuple):
 
 
 class Database:
-    def __init__(self, connection: sa.engine.Connection) -> None:
-        self._connection, self._inspector = connection, sa.inspect(connection)
+    def __init__(self, connection: sa.engine.Connection, schema: str | None = None) -> None:
+        self._connection, self._inspector, self._schema = connection, sa.inspect(connection), schema
         self.dialect = connection.dialect.name.replace("mariadb", "mysql")
-        self.tables = set(self._inspector.get_table_names())
+        self.tables = set(self._inspector.get_table_names(schema))
         key = connection.dialect.identifier_preparer.quote("key")
         # 3.4 keeps older rows in xcom_v1, and new ones in xcom_v2 under the id of their task instance.
         self._xcom_tables = [name for name in ("xcom", "xcom_v1", "xcom_v2") if name in self.tables]
         if not self._xcom_tables:
+            if schema:
+                raise ConfigError(f"the schema {schema!r} has no XCom table. Check [database] sql_alchemy_schema.")
             raise ConfigError("the database has no XCom table. Give the URL of Airflow's metadata database with --db.")
         written = "x.timestamp" if self.has_column(self._xcom_tables[0], "timestamp") else "NULL"
         names = {"key": key, "time": f"{written} AS written"}
@@ -60,7 +62,10 @@ class Database:
         self.xcoms = f"({' UNION ALL '.join(selects)}) xcoms"
 
     def has_column(self, table: str, column: str) -> bool:
-        return table in self.tables and any(each["name"] == column for each in self._inspector.get_columns(table))
+        return table in self.tables and any(each["name"] == column for each in self._columns(table))
+
+    def _columns(self, table: str) -> Sequence[Any]:
+        return self._inspector.get_columns(table, self._schema)
 
     @cached_property
     def instances(self) -> str:
@@ -99,7 +104,7 @@ class Database:
         return "length(CAST(value AS BLOB))" if self.dialect == "sqlite" else "length(value)"
 
     def _is_binary(self, column: str, table: str | None) -> bool:
-        columns = self._inspector.get_columns(table or self._xcom_tables[0])
+        columns = self._columns(table or self._xcom_tables[0])
         return any(each["name"] == column and str(each["type"]).endswith(("BLOB", "BYTEA")) for each in columns)
 
     def xcom_rows(self, **wanted: str | int | None) -> Iterator[XComRow]:
@@ -173,18 +178,24 @@ def as_text(fetched: str | Buffer) -> str:
 
 @contextmanager
 def connect(url: str | None = None, seconds: float = TIME_LIMIT) -> Iterator[Database]:
-    """One read-only transaction, in which no statement runs longer than `seconds`. The default is Airflow's own URL."""
+    """One read-only transaction, in which no statement runs longer than `seconds`.
+
+    Without a URL, the database is opened as Airflow opens it: with its URL, its connect args and its schema.
+    """
     parsed = _parse(url or compat.database_url())
+    connect_args = {} if url else compat.database_connect_args()
+    schema = None if url else compat.database_schema()
     shown, engine = redact(parsed.render_as_string(hide_password=True)), None
     try:
-        engine = _engine(parsed, seconds)
+        engine = _engine(parsed, connect_args, seconds)
         with engine.connect() as connection, connection.begin():
             _restrict(connection, seconds)
-            yield Database(connection)
+            if schema:
+                _use_schema(connection, schema)
+            yield Database(connection, schema)
     except sa.exc.SQLAlchemyError as error:
-        cause = redact(
-            " ".join(str(getattr(error, "orig", error)).split()), [parsed.password] if parsed.password else []
-        )
+        passwords = [str(each) for each in (parsed.password, connect_args.get("password")) if each]
+        cause = redact(" ".join(str(getattr(error, "orig", error)).split()), passwords)
         raise StorageError(
             f"cannot read the database {shown} ({cause[:300]}). "
             f"Check --db. If it took over {seconds:g} seconds, raise --time-limit or use a replica."
@@ -206,14 +217,14 @@ def _parse(url: str) -> sa.engine.URL:
     return parsed
 
 
-def _engine(url: sa.engine.URL, seconds: float) -> sa.engine.Engine:
+def _engine(url: sa.engine.URL, connect_args: dict[str, Any], seconds: float) -> sa.engine.Engine:
     backend = url.get_backend_name()
     if backend == "sqlite":
         if not os.path.isfile(path := url.database or ""):
             raise ConfigError(f"there is no database at {path}. Check --db, or AIRFLOW_HOME.")
-        return sa.create_engine("sqlite://", creator=lambda: _open_sqlite(path, seconds))
+        return sa.create_engine("sqlite://", creator=lambda: _open_sqlite(path, connect_args, seconds))
     try:
-        return sa.create_engine(url, connect_args={"connect_timeout": max(2, min(30, int(seconds)))})
+        return sa.create_engine(url, connect_args={"connect_timeout": max(2, min(30, int(seconds))), **connect_args})
     except ImportError as error:
         raise ConfigError(
             f"the database driver {error.name} is missing: pip install {_DRIVERS[backend]}, "
@@ -221,12 +232,22 @@ def _engine(url: sa.engine.URL, seconds: float) -> sa.engine.Engine:
         ) from None
 
 
-def _open_sqlite(path: str, seconds: float) -> sqlite3.Connection:
-    connection = sqlite3.connect(f"file:{quote(path)}?mode=ro", uri=True, timeout=min(30, seconds))
+def _open_sqlite(path: str, connect_args: dict[str, Any], seconds: float) -> sqlite3.Connection:
+    options = {"timeout": min(30, seconds), **connect_args, "uri": True}
+    connection: sqlite3.Connection = sqlite3.connect(f"file:{quote(path)}?mode=ro", **options)
     connection.text_factory = lambda data: data.decode(errors="replace")
     deadline = time.monotonic() + seconds
     connection.set_progress_handler(lambda: time.monotonic() > deadline, 10_000)
     return connection
+
+
+def _use_schema(connection: sa.engine.Connection, schema: str) -> None:
+    """Let a table's bare name mean the table in this schema. To MySQL, a schema is a database."""
+    name = connection.dialect.identifier_preparer.quote_schema(schema)
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql(f"SET LOCAL search_path = {name}")
+    elif connection.dialect.name != "sqlite":
+        connection.exec_driver_sql(f"USE {name}")
 
 
 def _restrict(connection: sa.engine.Connection, seconds: float) -> None:

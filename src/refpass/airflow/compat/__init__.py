@@ -41,6 +41,17 @@ def database_url() -> str:
     return str(find("server_conf").get("database", "sql_alchemy_conn"))
 
 
+def database_connect_args() -> dict[str, Any]:
+    """What Airflow passes to the database's driver. The setting is the import path of a dict."""
+    return dict(find("server_conf").getimport("database", "sql_alchemy_connect_args", fallback=None) or {})
+
+
+def database_schema() -> str | None:
+    """The schema that holds Airflow's tables. To Airflow, a blank name means the connection's default."""
+    name = str(find("server_conf").get("database", "sql_alchemy_schema", fallback="") or "")
+    return name if name.strip() else None
+
+
 def allow_database_access() -> None:
     """Let this process read connections from the database, as Airflow's own commands do."""
     os.environ.setdefault("_AIRFLOW_PROCESS_CONTEXT", "server")
