@@ -2,9 +2,8 @@
 
 import datetime as dt
 import json
-import socket
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+import logging
+import uuid
 from pathlib import Path
 
 import pandas as pd
@@ -12,25 +11,43 @@ import pytest
 
 import refpass
 from refpass.client import rest
+from refpass.client.http import Server
 from refpass.handoff import inputs_record
 from tests.rig import airflow, api, database, servers
 
 SHOP = Path(__file__).parent / "dags/shop.py"
+LONG = 105  # the runs, mapped instances and pushed XComs of the DAG "long"
+LARGEST_PAGE = 60
+SECRET = "secret-4c1d"
 
 
 @pytest.fixture(scope="module")
 def deployment(tmp_path_factory):
     home = airflow.make_home(tmp_path_factory.mktemp("client"))
     env = {"AIRFLOW_HOME": str(home), "AIRFLOW__REFPASS__BASE_URI": str(home / "data")}
-    steps = [*(f"{SHOP}:shop:2026-01-0{day}" for day in (2, 1, 3)), f"{SHOP}:cleaned"]
+    env["AIRFLOW__API__MAXIMUM_PAGE_LIMIT"] = str(LARGEST_PAGE)
+    steps = [*(f"{SHOP}:shop:2026-01-0{day}" for day in (2, 1, 3)), f"{SHOP}:cleaned", f"{SHOP}:long"]
     airflow.run_file(home, *steps, env=env)
     with pytest.raises(AssertionError):
         airflow.run_file(home, f"{SHOP}:killed", env=env)
     db = f"sqlite:///{home}/airflow.db"
     if airflow.VERSION < (3, 0):  # a worker does this before it starts a task, and `dag.test()` does not
         database.execute(db, "UPDATE task_instance SET state = 'running' WHERE task_id = 'dies'")
+    lengthen(db)
     with api.with_sign_in(env, {"reader": "DAGs", "outsider": "DAG:cleaned"}) as url:
         yield url, db
+
+
+def lengthen(db):
+    """Running so many tasks would take minutes, so the rows of one run and of one instance are copied."""
+    runs, instances = [], []
+    dates = ("logical_date", "execution_date", "run_after", "data_interval_start", "data_interval_end")
+    for number in range(1, LONG):
+        day = f"{airflow.DAY + dt.timedelta(days=number):%Y-%m-%d %H:%M:%S.%f}"
+        runs.append({"id": None, "run_id": f"copy_{number}", **dict.fromkeys(dates, day)})
+        instances.append({"id": uuid.uuid4().hex, "map_index": number, "region_index": number})
+    database.add_copies(db, "dag_run", "dag_id = 'long'", runs)
+    database.add_copies(db, "task_instance", "dag_id = 'long' AND task_id = 'each'", instances)
 
 
 @pytest.fixture(params=["api", "database"])
@@ -136,24 +153,108 @@ def test_the_commands_and_no_import_of_airflow(deployment, cli, monkeypatch):
         assert cli("show", "shop", "clean", "--api", url, "--inputs") == shown
 
 
-def test_a_redirect_gets_no_token_and_a_stalled_server_times_out(monkeypatch):
-    asked = []
+@pytest.fixture(scope="module")
+def reader(deployment):
+    return api.authorization(deployment[0], "reader")
 
-    class Redirecting(BaseHTTPRequestHandler):
-        def do_GET(self):
-            asked.append(self.path)
-            self.send_response(302)
-            self.send_header("Location", "/elsewhere")
-            self.end_headers()
 
-    with HTTPServer(("127.0.0.1", 0), Redirecting) as server:
-        threading.Thread(target=server.handle_request, daemon=True).start()
-        with pytest.raises(refpass.ConfigError, match="redirects"):
-            refpass.Client(f"http://127.0.0.1:{server.server_port}", token="a").history("a", "b")
-    assert asked == ["/api/v2/version"]
-    monkeypatch.setattr("refpass.client._TIMEOUT_SECONDS", 0.2)
-    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(refpass.StorageError, match="cannot reach"):
-        refpass.Client(f"http://127.0.0.1:{silent.getsockname()[1]}").history("a", "b")
+@pytest.fixture(scope="module")
+def long_run(deployment):
+    [(run_id,)] = database.execute(deployment[1], "SELECT DISTINCT run_id FROM task_instance WHERE dag_id = 'long'")
+    return run_id
+
+
+@pytest.fixture(params=[50, 100], ids=["full pages", "the server gives less than is asked"])
+def source(request, deployment, reader, monkeypatch):
+    monkeypatch.setattr(rest, "_PAGE", request.param)
+    return rest.RestSource(Server(deployment[0], None, None, 30, {"Authorization": reader}))
+
+
+@pytest.mark.skipif(airflow.VERSION == (3, 0), reason="3.0 has no largest page")
+def test_the_server_of_these_tests_cuts_a_page_short(deployment, reader):
+    server = Server(deployment[0], None, None, 30, {"Authorization": reader})
+    assert len(server.get("/dags/long/dagRuns", limit=100)["dag_runs"]) == LARGEST_PAGE
+
+
+def test_every_page_of_runs_is_read(source, long_run):
+    copies = [f"copy_{number}" for number in reversed(range(1, LONG))]
+    assert [run.run_id for run in source.runs("long") if run.run_id != long_run] == copies
+
+
+def test_every_page_of_instances_is_read(source, long_run):
+    assert [each.map_index for each in source.instances("long", long_run, "each")] == list(range(LONG))
+
+
+def test_every_page_of_xcoms_is_read(source, long_run):
+    keys = [key for key, _ in source.xcom_keys("long", long_run, "push") if key.startswith("key_")]
+    assert sorted(keys) == [f"key_{number:03}" for number in range(LONG)]
+
+
+def test_the_oldest_of_many_runs_is_found_by_its_date(deployment, reader):
+    client = refpass.Client(deployment[0], headers={"Authorization": reader})
+    assert client.result("long", "push", airflow.DAY, key="key_104") == 104
+
+
+CREDENTIALS = {
+    "token": ({"token": SECRET}, {"Authorization": f"Bearer {SECRET}"}),
+    "headers": ({"headers": {"X-Api-Key": SECRET}}, {"X-Api-Key": SECRET}),
+    "cookies": ({"cookies": {"session": SECRET, "zone": "eu"}}, {"Cookie": f"session={SECRET}; zone=eu"}),
+    "together": (
+        {"token": SECRET, "headers": {"X-Team": "data"}, "cookies": {"session": SECRET}},
+        {"Authorization": f"Bearer {SECRET}", "X-Team": "data", "Cookie": f"session={SECRET}"},
+    ),
+}
+
+
+@pytest.mark.parametrize(("given", "wanted"), CREDENTIALS.values(), ids=CREDENTIALS)
+def test_a_gateway_gets_the_credentials_on_every_path(given, wanted, deployment, reader):
+    def admits(headers):
+        return all(headers[name] == value for name, value in wanted.items())
+
+    with api.Gateway(deployment[0], admits, authorization=reader, adds={"Set-Cookie": "session=other"}) as gateway:
+        assert refpass.Client(gateway.url, **given).result("shop", "since") == dt.date(2026, 1, 1)
+    assert all(admits(headers) for _, headers in gateway.requests)
+
+
+def test_a_password_passes_a_gateway_that_refuses_anonymous_requests(deployment):
+    with api.Gateway(deployment[0], lambda headers: "Authorization" in headers) as gateway:
+        client = refpass.Client(gateway.url, auth=("reader", servers.PASSWORD))
+        assert client.result("shop", "since") == dt.date(2026, 1, 1)
+    assert all("Authorization" in headers for _, headers in gateway.requests)
+
+
+@pytest.mark.skipif(airflow.VERSION < (3, 0), reason="2.x has no tokens of its own")
+def test_a_password_signs_in_again_when_its_token_is_refused(deployment):
+    with api.Gateway(deployment[0], lambda headers: True) as gateway:
+        client = refpass.Client(gateway.url, auth=("reader", servers.PASSWORD))
+        client.result("shop", "since")
+        refusals = iter([False])
+        gateway.admits = lambda headers: next(refusals, True)
+        assert client.result("shop", "since") == dt.date(2026, 1, 1)
+    assert [path for path, _ in gateway.requests].count("/auth/token") == 2
+
+
+def test_a_missing_permission_is_not_blamed_on_the_headers(deployment):
+    client = refpass.Client(deployment[0], headers={"Authorization": api.authorization(deployment[0], "outsider")})
+    with pytest.raises(refpass.ConfigError, match="no permission"):
+        client.result("shop", "extract")
+
+
+def test_airflow_refuses_a_wrong_cookie(deployment):
+    with pytest.raises(refpass.ConfigError, match="does not accept the cookies"):
+        refpass.Client(deployment[0], cookies={"session": SECRET}).result("shop", "extract")
+
+
+def test_no_credential_is_logged(deployment, caplog, monkeypatch):
+    for name in ("httpx", "httpcore"):  # Airflow takes pytest's handler off the root logger
+        monkeypatch.setattr(logging.getLogger(name), "handlers", [caplog.handler])
+        caplog.set_level(logging.DEBUG, name)
+    with api.Gateway(deployment[0], lambda headers: True, adds={"Set-Cookie": f"session={SECRET}"}) as gateway:
+        given = {"auth": ("reader", servers.PASSWORD), "headers": {"X-Api-Key": SECRET}, "cookies": {"session": SECRET}}
+        refpass.Client(gateway.url, **given).result("shop", "since")
+    assert "HTTP Request" in caplog.text and "receive_response_headers" in caplog.text
+    sent = {headers["Authorization"].split()[1] for _, headers in gateway.requests}
+    assert not [secret for secret in (SECRET, servers.PASSWORD, *sent) if secret in caplog.text]
 
 
 def test_the_record_stays_within_2_kb(tmp_path):

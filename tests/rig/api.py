@@ -1,9 +1,13 @@
-"""Airflow's API server, and a client for it."""
+"""Airflow's API server, a client for it, and a gateway in front of it."""
 
+import base64
+import http.client
 import json
 import signal
+import threading
 import urllib.request
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -75,3 +79,59 @@ def call(url, body=None, token=None):
     request = urllib.request.Request(url, None if body is None else json.dumps(body).encode(), headers)
     with urllib.request.urlopen(request, timeout=60) as response:
         return json.load(response)
+
+
+def authorization(url, user):
+    """The header with which Airflow itself lets this user in."""
+    if airflow.VERSION < (3, 0):
+        return "Basic " + base64.b64encode(f"{user}:{servers.PASSWORD}".encode()).decode()
+    return "Bearer " + call(f"{url}/auth/token", {"username": user, "password": servers.PASSWORD})["access_token"]
+
+
+class Gateway(ThreadingHTTPServer):
+    """A proxy that refuses a request to any path unless `admits(headers)`. `requests` has each path with its headers.
+
+    It passes on `authorization` in place of the caller's, if that is given, as a managed Airflow does.
+    A refusal has the status `refusal`. Every answer has the headers `adds`.
+    """
+
+    def __init__(self, target, admits, *, authorization=None, refusal=401, adds=None):
+        super().__init__(("127.0.0.1", 0), _Forward)
+        self.target, self.admits, self.authorization = target, admits, authorization
+        self.refusal, self.adds = refusal, adds or {}
+        self.url, self.requests = f"http://127.0.0.1:{self.server_port}", []
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+class _Forward(BaseHTTPRequestHandler):
+    def do_GET(self):
+        gateway = self.server
+        gateway.requests.append((self.path, self.headers))
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        status, answer = self._ask_airflow(body) if gateway.admits(self.headers) else (gateway.refusal, b"")
+        self.send_response(status)
+        for name, value in {"Content-Length": len(answer), **gateway.adds}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(answer)
+
+    do_POST = do_GET
+
+    def _ask_airflow(self, body):
+        headers = {name: self.headers[name] for name in ("Authorization", "Content-Type") if name in self.headers}
+        if self.server.authorization:
+            headers["Authorization"] = self.server.authorization
+        with closing(http.client.HTTPConnection(self.server.target.removeprefix("http://"), timeout=60)) as connection:
+            connection.request(self.command, self.path, body, headers)
+            response = connection.getresponse()
+            return response.status, response.read()
+
+    def log_message(self, *_):
+        pass

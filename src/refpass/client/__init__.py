@@ -16,9 +16,7 @@ from refpass.airflow.compat.xcoms import INPUTS_KEY, RETURN_KEY
 from refpass.airflow.dag import signatures
 from refpass.airflow.dag.spec import specs_of_function
 from refpass.client import lookup
-from refpass.client.http import Server
 from refpass.client.lookup import Lookup, NotRecorded, Record, RunName
-from refpass.client.rest import RestSource
 from refpass.client.source import Instance, Source
 from refpass.errors import ConfigError, MissingData, brief
 from refpass.handoff import annotations, incoming, outline, xcom
@@ -44,8 +42,10 @@ class Client:
 
     Args:
         url: The address of Airflow's UI. Without it and without `db`, this machine's Airflow is used.
-        token: A token for the REST API. It is sent only to `url`.
+        token: A token for the REST API. Like all credentials, it is sent with every request, and only to `url`.
         auth: A user and a password, in place of a token.
+        headers: More headers, such as those that a gateway wants.
+        cookies: Cookies by name, such as that of a session.
         db: The URL of the metadata database, or of a replica.
         storage_options: Options for the fsspec file system. The default is this machine's credentials.
 
@@ -60,18 +60,25 @@ class Client:
         *,
         token: str | None = None,
         auth: tuple[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
+        cookies: Mapping[str, str] | None = None,
         db: str | None = None,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        if (url is not None and db is not None) or (url is None and (token or auth)):
-            raise ConfigError("give either the URL of the REST API with token= or auth=, or db=.")
+        if url is not None and db is not None:
+            raise ConfigError("give either the URL of the REST API, or db=.")
+        if url is None and any([token, auth, headers, cookies]):
+            raise ConfigError("token=, auth=, headers= and cookies= are for the REST API. Give its URL too.")
         source: Source
         if url is None:
             from refpass.client.database import DatabaseSource
 
             source, self._name = DatabaseSource(db, _TIMEOUT_SECONDS), "db=..." if db else ""
         else:
-            server = Server(url, token, auth, _TIMEOUT_SECONDS)
+            from refpass.client.http import Server  # it imports httpx, which a container may lack
+            from refpass.client.rest import RestSource
+
+            server = Server(url, token, auth, _TIMEOUT_SECONDS, headers, cookies)
             source, self._name = RestSource(server), repr(server.url)
         uses_connections = url is None and db is None and storage_options is None
         self._resolver = Resolver(

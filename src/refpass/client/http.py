@@ -1,141 +1,183 @@
-"""Requests to one Airflow server. The token goes to no other address, and into no message."""
+"""Requests to one Airflow server. Credentials go with each of them, to no other address, and into no message."""
 
 import base64
-import http.client
-import json
 import re
-import urllib.error
-import urllib.request
+import ssl
+import weakref
+from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
-from urllib.parse import urlencode, urlsplit
 
-from refpass.errors import ConfigError, StorageError, brief
-from refpass.storage.uri import redact
+from refpass.errors import ConfigError, StorageError
+
+try:
+    import httpx
+except ModuleNotFoundError:
+    raise ConfigError("the REST API is read with httpx, which is not installed. Run: pip install httpx") from None
 
 # Every user who may read any DAG may read this.
 _DAG_LIST_OF_AIRFLOW_2 = "/api/v1/dags"
 
 
 class NotFound(Exception):
+    """The server answered 400 or 404, or with something other than JSON."""
+
+
+class _NotSignedIn(ConfigError):
     pass
 
 
-class Refused(Exception):
-    """The server answered 400."""
-
-
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    def redirect_request(self, *_: Any, **__: Any) -> None:
-        return None
+_NotSignedIn.__name__ = ConfigError.__name__
 
 
 class Server:
-    def __init__(self, url: str, token: str | None, auth: tuple[str, str] | None, seconds: float) -> None:
-        parts = urlsplit(url.strip()) if isinstance(url, str) else None
-        if not parts or parts.scheme not in ("http", "https") or not parts.hostname or parts.query:
-            raise ConfigError(f"the URL must look like https://airflow.example.com, not {redact(brief(url))}.")
-        if "@" in parts.netloc:
-            raise ConfigError("the URL holds credentials. Give them as token= or auth= instead.")
-        if token is not None and not (
-            isinstance(token, str) and re.fullmatch(r"[!-~]+", token := token.strip().removeprefix("Bearer "))
-        ):
-            raise ConfigError("the token must be one line of text. Copy it again.")
-        if auth is not None and (token or not isinstance(auth, tuple | list) or list(map(type, auth)) != [str, str]):
-            raise ConfigError("give either token=, or auth=(user, password).")
-        self.url = f"{parts.scheme}://{parts.netloc}" + re.sub(r"(/api/v[12]|/home)?/*$", "", parts.path, count=1)
-        self._auth, self._seconds = auth, seconds
-        self._authorization = token and f"Bearer {token}"
-        self._opener = urllib.request.build_opener(_NoRedirects)
-        self._version: int | None = None
+    def __init__(
+        self,
+        url: str,
+        token: str | None,
+        auth: tuple[str, str] | None,
+        seconds: float,
+        headers: Mapping[str, str] | None = None,
+        cookies: Mapping[str, str] | None = None,
+    ) -> None:
+        self.url, self._auth, self._seconds = _base_url(url), auth, seconds
+        self._headers = _credentials(token, auth, headers or {}, cookies or {})
+        given = {"token": token, "user and password": auth, "headers": headers, "cookies": cookies}
+        self._given = " or the ".join(name for name, value in given.items() if value)
+        self._http = httpx.Client(
+            headers={"Accept": "application/json"},
+            timeout=seconds,
+            follow_redirects=False,  # httpx would take the user's headers and cookies along to any host
+            verify=ssl.create_default_context(),  # this machine's authorities, which may include a company's own
+            limits=httpx.Limits(keepalive_expiry=1),  # so that no request meets a connection that the server is closing
+        )
+        weakref.finalize(self, self._http.close)
 
-    @property
+    @cached_property
     def version(self) -> int:
         """That of the REST API: 1 for Airflow 2, and 2 for Airflow 3."""
-        for version in () if self._version else (2, 1):
+        for version in (2, 1):
             try:
-                self._request(f"/api/v{version}/version", {})["version"]
-            except (NotFound, Refused, KeyError, TypeError):
+                self._get(f"/api/v{version}/version")["version"]
+            except (NotFound, KeyError, TypeError):
                 continue
-            self._version = version
-            break
-        if self._version is None:
-            raise ConfigError(f"{self.url} has no REST API of Airflow 2.11 or 3. Give the address of Airflow's own UI.")
-        return self._version
+            return version
+        raise ConfigError(f"{self.url} has no REST API of Airflow 2.11 or 3. Give the address of Airflow's own UI.")
 
     def get(self, path: str, **query: object) -> Any:
-        full = f"/api/v{self.version}{path}?{urlencode(query)}"
-        if self._auth and self._authorization:
-            try:
-                return self._request(full, {"Authorization": self._authorization})
-            except _Unauthorized:  # the token that signing in gave has expired
-                self._authorization = None
-        self._authorization = self._authorization or self._sign_in()
-        return self._request(full, {"Authorization": self._authorization} if self._authorization else {})
+        return self._get(f"/api/v{self.version}{path}", params=query)
 
-    def _sign_in(self) -> str | None:
-        if self._auth is None:
-            return None
-        if self.version == 1:
-            return "Basic " + base64.b64encode(":".join(self._auth).encode()).decode()
-        body = json.dumps(dict(zip(("username", "password"), self._auth, strict=True))).encode()
+    def _get(self, path: str, **options: Any) -> Any:
         try:
-            return f"Bearer {self._request('/auth/token', {'Content-Type': 'application/json'}, body)['access_token']}"
-        except (NotFound, Refused):
-            raise ConfigError(
-                f"{self.url} does not sign in with this user and password. Give token= instead."
-            ) from None
+            return self._request("GET", path, **options)
+        except _NotSignedIn:
+            if self._auth is None or path.startswith("/api/v1/"):
+                raise
+        # Airflow 2 takes a password with each request. Airflow 3 exchanges it for a token, which expires.
+        user, password = self._auth
+        try:
+            answer = self._request("POST", "/auth/token", json={"username": user, "password": password})
+        except NotFound:
+            raise ConfigError(f"{self.url} does not sign in with this user and password. Give token=.") from None
+        self._headers = {**self._headers, "authorization": f"Bearer {answer['access_token']}"}
+        return self._request("GET", path, **options)
 
-    def _request(self, path: str, headers: dict[str, str], body: bytes | None = None) -> Any:
-        request = urllib.request.Request(self.url + path, body, {"Accept": "application/json", **headers})
+    def _request(self, method: str, path: str, **options: Any) -> Any:
         try:
-            with self._opener.open(request, timeout=self._seconds) as response:
-                return json.load(response)
-        except urllib.error.HTTPError as error:
-            with error:
-                raise self._explain(error.code, error.read(2000), path.partition("?")[0]) from None
-        except (json.JSONDecodeError, UnicodeDecodeError):  # such as the UI's own page
-            raise NotFound from None
-        except (OSError, http.client.HTTPException) as error:
-            cause = getattr(error, "reason", None) or type(error).__name__
+            response = self._http.request(
+                method, self.url + path, headers=self._headers, extensions={"trace": _hide_response}, **options
+            )
+        except httpx.RequestError as error:
+            # The text of the other errors may quote a header.
+            cause = error if isinstance(error, httpx.ConnectError) else type(error).__name__
             raise StorageError(
                 f"cannot reach {self.url} within {self._seconds:g} seconds ({cause}). Check the URL, "
                 "and that Airflow is up."
             ) from None
+        if not response.is_success:
+            raise self._explain(response, path)
+        try:
+            return response.json()
+        except ValueError:  # such as the UI's own page
+            raise NotFound from None
 
-    def _explain(self, status: int, body: bytes, path: str) -> Exception:
+    def _explain(self, response: httpx.Response, path: str) -> Exception:
+        status = response.status_code
         if status in (400, 404):
-            return NotFound() if status == 404 else Refused()
-        if status == 401 or (status == 403 and self._is_not_signed_in(body, path)):
-            return _Unauthorized(
-                f"{self.url} does not accept the {'user and password' if self._auth else 'token'}: it is missing, "
-                "wrong or has expired. Give a new token=, or auth=(user, password)."
-            )
+            return NotFound()
+        if status == 401 or (status == 403 and not self._is_signed_in(response, path)):
+            problem = f"does not accept the {self._given}" if self._given else "wants credentials"
+            return _NotSignedIn(f"{self.url} {problem}. Give a valid token=, auth=, headers= or cookies=.")
         if status == 403:
             return ConfigError(
                 f"this user has no permission for {path} at {self.url}. "
                 "It needs to read the DAG, its runs, its task instances and its XComs."
             )
         if status < 400:
-            return ConfigError(f"{self.url} redirects to another address, which gets no token. Give the final URL.")
+            return ConfigError(
+                f"{self.url} redirects to another address, which gets no credentials. Give the final URL. "
+                "If that is a sign-in page, give a valid token=, headers= or cookies=."
+            )
         return StorageError(f"{self.url} answered {status} for {path}. Look at the API server's log, and try again.")
 
-    def _is_not_signed_in(self, body: bytes, path: str) -> bool:
+    def _is_signed_in(self, refusal: httpx.Response, path: str) -> bool:
         """Airflow answers 403 both to wrong credentials and to a user who lacks a permission."""
-        if b"JWT" in body or not (self._authorization or self._auth):
-            return True
-        if self._version != 1 or not self._authorization:
+        needs_no_permission = path in ("/api/v1/version", "/api/v2/version", "/auth/token", _DAG_LIST_OF_AIRFLOW_2)
+        if needs_no_permission or not self._given or "JWT" in refusal.text:
             return False
-        if path == _DAG_LIST_OF_AIRFLOW_2:
-            return True
-        try:
-            self._request(f"{_DAG_LIST_OF_AIRFLOW_2}?limit=1", {"Authorization": self._authorization})
-        except _Unauthorized:
-            return True
-        return False
+        if self.version == 1:
+            try:
+                self._request("GET", _DAG_LIST_OF_AIRFLOW_2, params={"limit": 1})
+            except _NotSignedIn:
+                return False
+        return True
 
 
-class _Unauthorized(ConfigError):
-    pass
+def _hide_response(event: str, details: dict[str, Any]) -> None:
+    """At DEBUG, httpx logs these details after this call. A response's headers may renew a session cookie."""
+    details.pop("return_value", None)
 
 
-_Unauthorized.__name__ = ConfigError.__name__
+def _base_url(text: str) -> str:
+    """httpx logs each URL, so it may hold no secret. Nor is a wrong one shown: it may be a misplaced token."""
+    if re.search(r"[^/]@", str(text)):
+        raise ConfigError("the URL holds credentials. Give them as token= or auth= instead.")
+    try:
+        url = httpx.URL(str(text).strip())
+    except httpx.InvalidURL:
+        url = httpx.URL()
+    if url.scheme not in ("http", "https") or not url.host or url.query or url.userinfo:
+        raise ConfigError("the URL must look like https://airflow.example.com, with no query after it.")
+    return re.sub(r"(/api/v[12]|/home)?/*\??(#.*)?$", "", str(url), count=1)
+
+
+def _credentials(
+    token: str | None, auth: tuple[str, str] | None, headers: Mapping[str, str], cookies: Mapping[str, str]
+) -> dict[str, str]:
+    """The headers of every request, with names in lower case."""
+    pairs = _checked("headers", headers)
+    if token is not None:
+        [(_, token)] = _checked("token", {"token": token})
+        pairs.append(("Authorization", f"Bearer {token.removeprefix('Bearer ')}"))
+    if auth is not None:
+        if not isinstance(auth, tuple | list) or list(map(type, auth)) != [str, str]:
+            raise ConfigError("auth= must be two strings, as in auth=(user, password).")
+        pairs.append(("Authorization", "Basic " + base64.b64encode(":".join(auth).encode()).decode()))
+    if cookies:  # not in httpx's jar, which would send a cookie twice once the server has set it too
+        pairs.append(("Cookie", "; ".join(map("=".join, _checked("cookies", cookies)))))
+    merged = {name.lower(): value for name, value in pairs}
+    if len(merged) < len(pairs):
+        raise ConfigError(
+            "a header is given twice. Give one of token=, auth= and an Authorization header, "
+            "and one of cookies= and a Cookie header."
+        )
+    return merged
+
+
+def _checked(argument: str, values: Mapping[str, str]) -> list[tuple[str, str]]:
+    """httpx would refuse a line break too, but with the secret in its message."""
+    if not isinstance(values, Mapping) or not all(re.fullmatch(r"[!-9<>-~]+", str(name)) for name in values):
+        raise ConfigError(f'{argument}= must look like {{"name": "value"}}, with no space, ":" or "=" in a name.')
+    if not all(isinstance(value, str) and re.fullmatch(r"[ -~]+", value.strip()) for value in values.values()):
+        raise ConfigError(f"a value in {argument}= is empty, or is not one line of ASCII text. Copy it again.")
+    return [(str(name), value.strip()) for name, value in values.items()]

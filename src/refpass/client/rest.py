@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import quote
 
 from refpass.airflow.compat.runs import RunInfo, due_time
-from refpass.client.http import NotFound, Refused, Server
+from refpass.client.http import NotFound, Server
 from refpass.client.source import Instance, Source, XCom
 from refpass.errors import LossyValue
 from refpass.values import walk
@@ -63,7 +63,7 @@ class RestSource(Source):
         path = _path(dag_id, run_id, task_id)
         try:
             found = [self._server.get(path)]
-        except (NotFound, Refused):  # that is also the answer for a mapped task
+        except NotFound:  # that is also the answer for a mapped task
             found = list(self._pages(f"{path}/listMapped", "task_instances"))
         return sorted(Instance(each["map_index"], each["state"], bool(each["start_date"])) for each in found)
 

@@ -38,3 +38,13 @@ with airflow.dag("killed") as killed:
     refpass.task(task_id="dies")(lambda rows: os.kill(os.getpid(), signal.SIGKILL))(
         refpass.task(task_id="extract")(lambda: [{"n": 1}])()
     )
+
+with airflow.dag("long") as long:
+
+    @refpass.task
+    def push(ti=None):
+        for number in range(105):
+            ti.xcom_push(f"key_{number:03}", number)
+        return ["only"]
+
+    refpass.task(task_id="each")(lambda name: name).expand(name=push())
