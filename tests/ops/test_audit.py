@@ -1,4 +1,5 @@
 import uuid
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -61,22 +62,29 @@ def test_it_audits_airflows_own_database_by_default(home):
     assert printed.startswith("0 XComs") and "Nothing to do" in printed
 
 
+@pytest.fixture
+def configure(setenv):
+    """Sets `[database] sql_alchemy_NAME`. Airflow is loaded first, or it would keep this database for later tests."""
+    import_module("airflow")
+    return lambda **values: setenv({f"AIRFLOW__DATABASE__SQL_ALCHEMY_{name.upper()}": values[name] for name in values})
+
+
 @pytest.fixture(scope="module", params=["postgres_server", "mariadb_server"])
 def in_a_schema(request, sqlite):
     """The settings of an Airflow with a schema whose name needs quotes. The default schema has an empty XCom table."""
     url, schema = database.copy_of_xcoms(sqlite, request.getfixturevalue(request.param)), f"Air-{uuid.uuid4().hex}"
     database.move_to_schema(url, schema)
     database.execute(url, "CREATE TABLE xcom (other integer)")
-    return {"AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": url, "AIRFLOW__DATABASE__SQL_ALCHEMY_SCHEMA": schema}
+    return {"conn": url, "schema": schema}
 
 
-def test_airflows_schema_is_used(in_a_schema, setenv, cli):
-    setenv(in_a_schema)
+def test_airflows_schema_is_used(in_a_schema, configure, cli):
+    configure(**in_a_schema)
     assert cli("audit", "--json")["xcoms"] == 4
 
 
-def test_a_given_url_takes_none_of_airflows_settings(sqlite, setenv, cli):
-    setenv({"AIRFLOW__DATABASE__SQL_ALCHEMY_SCHEMA": "other", "AIRFLOW__DATABASE__SQL_ALCHEMY_CONNECT_ARGS": "no.such"})
+def test_a_given_url_takes_none_of_airflows_settings(sqlite, configure, cli):
+    configure(schema="other", connect_args="no.such")
     assert cli("audit", "--db", sqlite, "--json")["xcoms"] == 4
 
 
@@ -85,33 +93,25 @@ def test_a_given_url_can_name_its_schema(sqlite, postgres_server, cli):
     assert cli("audit", "--db", f"{url}?options=-csearch_path=airflow", "--json")["xcoms"] == 4
 
 
-def test_a_schema_without_airflows_tables_is_named(postgres_server, setenv, cli):
-    url = database.create(postgres_server)
-    setenv({"AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": url, "AIRFLOW__DATABASE__SQL_ALCHEMY_SCHEMA": "typo"})
+def test_a_schema_without_airflows_tables_is_named(postgres_server, configure, cli):
+    configure(conn=database.create(postgres_server), schema="typo")
     assert "'typo' has no XCom table. Check [database] sql_alchemy_schema" in cli("audit", code=2)
 
 
-def with_connect_args(home, url, connect_args):
-    (home / "config").mkdir()
-    (home / "config/airflow_local_settings.py").write_text(f"connect_args = {connect_args!r}")
-    return {
-        "AIRFLOW_HOME": home,
-        "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": url,
-        "AIRFLOW__DATABASE__SQL_ALCHEMY_CONNECT_ARGS": "airflow_local_settings.connect_args",
-    }
-
-
-def test_airflows_connect_args_are_used(sqlite, postgres_server, home):
+def test_airflows_connect_args_are_used(sqlite, postgres_server, configure, cli, tmp_path, monkeypatch):
     database.move_to_schema(url := database.copy_of_xcoms(sqlite, postgres_server), "elsewhere")
-    env = with_connect_args(home, url, {"options": "-csearch_path=elsewhere", "connect_timeout": 5})
-    assert airflow.command("refpass", "audit", env=env).stdout.startswith("4 XComs")
+    (tmp_path / "driver_settings.py").write_text("args = {'options': '-csearch_path=elsewhere', 'connect_timeout': 5}")
+    monkeypatch.syspath_prepend(tmp_path)
+    configure(conn=url, connect_args="driver_settings.args")
+    assert cli("audit", "--json")["xcoms"] == 4
 
 
-def test_connect_args_reach_sqlite(sqlite, home):
-    code = (
-        "from refpass.airflow.metadata_db import connect\nwith connect() as db: print(*db.rows('PRAGMA busy_timeout'))"
-    )
-    env = with_connect_args(home, sqlite, {"timeout": 7})
+def test_connect_args_from_airflows_config_folder_reach_sqlite(home):
+    (home / "config").mkdir()
+    (home / "config/airflow_local_settings.py").write_text("args = {'timeout': 7}")
+    env = {"AIRFLOW_HOME": home, "AIRFLOW__DATABASE__SQL_ALCHEMY_CONNECT_ARGS": "airflow_local_settings.args"}
+    code = "from refpass.airflow.metadata_db import connect\n"
+    code += "with connect() as db: print(*db.rows('PRAGMA busy_timeout'))"
     assert airflow.command("python", "-c", code, env=env).stdout.endswith("(7000,)\n")
 
 
