@@ -7,11 +7,13 @@ import socket
 import tempfile
 import uuid
 from contextlib import ExitStack
+from functools import cache, partial
 from pathlib import Path
 
 import fsspec
 import pytest
 from hypothesis import HealthCheck, settings
+from pyarrow.fs import LocalFileSystem
 
 import refpass
 from refpass.cli import main
@@ -178,6 +180,42 @@ def azure(request):
     pytest.importorskip("adlfs")
     text = request.getfixturevalue("azure_server")
     return new_bucket("abfs", {"connection_string": text}, {"AZURE_STORAGE_CONNECTION_STRING": text})
+
+
+@pytest.fixture(scope="session")
+def file_server(start):
+    """The place of a new folder on a server of some kind, which is started when it is first asked for."""
+    port_of = cache(lambda kind: start(partial(servers.file_server, kind)))
+    return lambda kind: f"{kind}://127.0.0.1:{port_of(kind)}/b{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture
+def sftp(file_server):
+    only_the_password = {"look_for_keys": False, "allow_agent": False}
+    return Bucket(file_server("sftp"), {"username": servers.USER, "password": servers.PASSWORD, **only_the_password})
+
+
+@pytest.fixture
+def ftp(file_server):
+    return Bucket(file_server("ftp"), {"username": servers.USER, "password": servers.PASSWORD})
+
+
+@pytest.fixture
+def webhdfs(file_server):
+    return Bucket(file_server("webhdfs"))
+
+
+@pytest.fixture
+def hdfs(tmp_path, monkeypatch):
+    """fsspec's wrapper for HDFS, over Arrow's local file system in place of Hadoop's."""
+    monkeypatch.setattr("pyarrow.fs.HadoopFileSystem", lambda **options: LocalFileSystem())
+    return Bucket(f"hdfs://127.0.0.1:1{tmp_path}/store")
+
+
+@pytest.fixture
+def s3fs(s3):
+    """With an option that only s3fs knows."""
+    return Bucket(s3.uri, s3.options | {"config_kwargs": {"user_agent_extra": "tests"}}, s3.env)
 
 
 @pytest.fixture

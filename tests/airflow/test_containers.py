@@ -10,12 +10,13 @@ import re
 from dataclasses import dataclass
 from datetime import date, timedelta
 from decimal import Decimal
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypedDict
+from typing import TYPE_CHECKING, Annotated, Literal, Optional
 
 import pandas as pd
 import pytest
+from typing_extensions import NotRequired, TypedDict
 
 import refpass
 from refpass import Read
@@ -30,12 +31,13 @@ if TYPE_CHECKING:
     Ids = Annotated[pa.Table, Read(columns=["id"])]
 
 MOST_CENTS = 1000
+TOKEN = "a-constant-that-nothing-uses"
 COLUMNS = ["cents"]
 Dear = Annotated[pd.DataFrame, Read(columns=COLUMNS, filters=[("day", ">", date(2026, 1, 2))])]
 
 
 class Named(TypedDict):
-    orders: list[dict]
+    orders: NotRequired[Annotated[list[dict], Read(filters=[("id", ">", 1)])]]
 
 
 @dataclass
@@ -153,7 +155,33 @@ def test_annotations_from_anywhere_in_the_file():
         made = refpass.task(orders)()
         seen = taken(served(describe)(made, made, made, made, {"orders": made}, 5))
     airflow.run(dag).assert_green()
-    assert seen == [[6, ["id"], (1, 1), 3, 1, True]]
+    assert seen == [[6, ["id"], (1, 1), 3, 2, True]]
+
+
+def test_optional_and_literal(engine):
+    def first(rows: Optional[list[dict]], way: Literal["TOKEN", "orders"]):  # noqa: UP045
+        return rows[0]["id"]
+
+    with airflow.dag() as dag:
+        served(first)(refpass.task(orders)(), "TOKEN")
+    assert airflow.run(dag).assert_green().xcom("first") == 1
+    assert TOKEN not in text_of(engine.specs[0])
+
+
+def test_a_decorator_of_the_user_is_not_left_out():
+    def hundredfold(function):
+        return wraps(function)(lambda n: 100 * function(n))
+
+    with airflow.dag() as dag:
+
+        @refpass.output
+        @task.docker(image="my-image", docker_url=os.environ["DOCKER_HOST"])
+        @hundredfold
+        def number(n):
+            return n
+
+        number(2)
+    assert airflow.run(dag).error("number")  # as in plain Airflow, the script lacks it
 
 
 def test_an_annotation_that_the_image_cannot_meet_fails_the_task():

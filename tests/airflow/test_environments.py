@@ -5,6 +5,7 @@ import pickle
 import subprocess
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -30,6 +31,7 @@ COLUMNS = {
     "surrogates": pd.Series(["a", "\ud800", "b"], dtype=object),
     "mixed": pd.Series([Decimal("1.50"), [1, {"a": 2}], np.nan], dtype=object),
     "dates": [dt.date(2026, 1, 1), None, dt.date(1, 1, 1)],
+    "dates with NaT": [dt.date(2026, 1, 1), pd.NaT, None],
     "arrays": pd.Series([np.arange(2), np.arange(2), None], dtype=object),
     "string": pd.array(["a", None, ""], "string[python]"),
     "Int64": pd.array([2**62 + 1, None, 0], "Int64"),
@@ -79,6 +81,25 @@ def returned(other_python):
 @pytest.mark.parametrize("name", FRAMES)
 def test_a_frame_goes_there_and_back_unchanged(name, returned):
     pd.testing.assert_frame_equal(returned[name], FRAMES[name], check_exact=True, check_index_type=True)
+
+
+def unusual():
+    import pandas as pd
+
+    days = pd.date_range("2026-03-27", periods=4, freq="D", tz="UTC")
+    frame = pd.DataFrame({"text": list("abab")}, days).tz_convert("Europe/Berlin")
+    return [frame, frame.columns, frame.text.unique(), frame.dtypes]
+
+
+def test_parts_of_a_frame_and_an_index_that_only_one_pandas_calls_regular(other_python):
+    def lengths(values):
+        return list(map(len, values))
+
+    with airflow.dag() as dag:
+        other = partial(task.external_python, python=other_python, expect_airflow=False)
+        refpass.inputs(other()(lengths))(unusual())
+        refpass.inputs(other(do_xcom_push=False)(unusual))()
+    assert airflow.run(dag).assert_green().xcom("lengths") == [4, 1, 2, 1]
 
 
 @dataclass

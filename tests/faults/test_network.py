@@ -138,15 +138,3 @@ def test_1000_hand_offs_under_random_faults_have_no_wrong_result(s3, behind):
     print(dict(counts), dict(Counter(made)))
     assert set(counts) - {"red after three tries"} == {"right", "right after a retry"}
     assert set(made) == {None, *FAULTS}
-
-
-@pytest.mark.parametrize("step", ["_service_models", "_http_session_class"])
-def test_s3_works_when_aiobotocore_lacks_what_the_speed_up_uses(step, s3, monkeypatch):
-    from refpass.storage import s3 as speed_up
-
-    def changed(*_):
-        raise AttributeError("renamed")
-
-    monkeypatch.setattr(speed_up, step, changed)
-    ref = refpass.save([1], s3.uri, storage_options=s3.options)
-    assert refpass.load(ref, storage_options=s3.options) == [1]

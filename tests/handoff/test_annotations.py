@@ -53,3 +53,14 @@ def test_a_union_gives_the_member_that_the_value_already_is():
         bytes,
         pd.DataFrame,
     ]
+
+
+def test_a_key_that_is_not_required_keeps_its_annotation(through):
+    from typing import Annotated
+
+    from typing_extensions import NotRequired, TypedDict
+
+    class Tables(TypedDict):
+        orders: NotRequired[Annotated[list[dict], refpass.Read(filters=[("id", ">", 2)])]]
+
+    assert through({"orders": pd.DataFrame({"id": [1, 2, 3]})}, Tables) == {"orders": [{"id": 3}]}

@@ -19,11 +19,13 @@ class Bucket:
 
     @property
     def fs(self):
-        return fsspec.core.url_to_fs(self.uri, **self.options, skip_instance_cache=True, use_listings_cache=False)[0]
+        fs = fsspec.core.url_to_fs(self.uri, **self.options, skip_instance_cache=True)[0]
+        fs.dircache.use_listings_cache = False
+        return fs
 
     def files(self):
         root = self.fs._strip_protocol(self.uri)
-        return sorted(self.uri + path[len(root) :] for path in self.fs.find(self.uri))
+        return sorted(self.uri + path[len(root) :] for path in self.fs.find(root))
 
     def connection(self, extra=None, **changes):
         fields = {"login": self.options["key"], "password": self.options["secret"]} | changes

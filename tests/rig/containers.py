@@ -22,7 +22,7 @@ from unittest import mock
 from tests.rig.servers import ROOT, program
 
 UV = ROOT / ".cache/uv/bin/uv"
-_LIBRARIES = ["fsspec", "msgspec", "pandas", "pyarrow", "xxhash", "s3fs"]
+_LIBRARIES = ["fsspec", "msgspec", "pandas", "pendulum", "pyarrow", "xxhash", "obstore", "s3fs"]
 # For each image, whether it has refpass, and its other packages.
 IMAGES = {
     "my-image": (True, [*_LIBRARIES, "polars"]),

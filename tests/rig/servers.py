@@ -225,3 +225,13 @@ def redis():
         [program("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", ""], ready=lambda: listens(port)
     ):
         yield f"redis://127.0.0.1:{port}/0"
+
+
+@contextmanager
+def file_server(kind):
+    """SFTP, FTP or WebHDFS over an empty folder. Yields its port."""
+    port = free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "tests.rig.file_servers", kind, port, folder]
+        with process(command, ready=lambda: listens(port), cwd=ROOT):
+            yield port

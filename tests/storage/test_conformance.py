@@ -11,7 +11,8 @@ import refpass
 from refpass.storage import opening, uri
 from tests.rig.same import assert_same
 
-pytestmark = pytest.mark.parametrize("bucket", ["local", "memory", "s3", "gcs", "azure"], indirect=True)
+STORES = ["local", "memory", "s3", "s3fs", "gcs", "azure", "sftp", "ftp", "hdfs", "webhdfs"]
+pytestmark = pytest.mark.parametrize("bucket", STORES, indirect=True)
 
 
 def frame(rows=3):
@@ -75,7 +76,8 @@ DAMAGE = {
 )
 def test_a_damaged_object_is_corrupt(bucket, value, options, damage):
     ref = save(bucket, value)
-    bucket.fs.pipe_file(ref["path"], DAMAGE[damage](bucket.fs.cat_file(ref["path"])))
+    path = bucket.fs._strip_protocol(ref["path"])
+    bucket.fs.pipe_file(path, DAMAGE[damage](bucket.fs.cat_file(path)))
     with pytest.raises(refpass.CorruptData, match=ref["path"]):
         load(bucket, ref, **options)
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from refpass.storage import s3, threads
+from refpass.storage import threads, uploads
 
 
 def for_a_result(work):
@@ -27,7 +27,7 @@ def for_an_upload(work):
             work()
         return {"UploadId": "id", "ETag": "tag"}
 
-    with s3.writer(request) as write:
+    with uploads.writer(None, request, lambda count: None, None) as write:
         write(bytes(21 * 2**20))
 
 

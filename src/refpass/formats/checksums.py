@@ -32,7 +32,7 @@ class Source(Protocol):
     def spooled(self) -> AbstractContextManager[IO[bytes]]:
         """All bytes, verified, without holding them in memory."""
 
-    def unverified(self, start: int, stop: int) -> bytes:
+    def unverified(self, start: int, stop: int) -> Buffer:
         """These bytes as the store has them. The caller must verify them, or say that it did not."""
 
     def mismatch(self) -> RefpassError:
@@ -123,7 +123,7 @@ class BlockReader(io.RawIOBase):
         self._start, self._blocks = 0, b""
         self.failures: list[RefpassError] = []
         # One byte past the end shows a file that has grown.
-        self.tail = source.unverified(min(self._tail_start, self._size), self._size + 1)
+        self.tail = bytes(source.unverified(min(self._tail_start, self._size), self._size + 1))
         if xxh3_64_hexdigest(self.tail) != expected or self._tail_start + len(self.tail) != self._size:
             raise source.mismatch()
 

@@ -152,7 +152,7 @@ class ArgumentSpec:
     def member(self, key: object = 0) -> "ArgumentSpec":
         """What is wanted of one item of this container. Read options reach down to it."""
         arguments = () if self.is_table else typing.get_args(self.hint)
-        if typing.is_typeddict(self.origin) or models.is_model(self.origin):
+        if annotations.is_typed_dict(self.origin) or models.is_model(self.origin):
             hint = annotations.of_class(self.origin).get(str(key), Any)
         elif walk.is_named_tuple(self.origin):
             name = dict(enumerate(self.origin._fields)).get(key) if isinstance(key, int) else key
@@ -197,7 +197,7 @@ AS_STORED = ArgumentSpec()
 
 
 def parse(hint: Any, read: Read = EVERYTHING) -> ArgumentSpec:
-    hint = getattr(hint, "__value__", getattr(hint, "__supertype__", hint))  # a `type` alias, or a NewType
+    hint = annotations.unwrapped(hint)
     if typing.get_origin(hint) is typing.Annotated:
         inner, *extras = typing.get_args(hint)
         reads = [extra for extra in extras if isinstance(extra, Read)]
@@ -222,7 +222,7 @@ def _shape_of(origin: object) -> Shape:
         return Shape.PATH
     if kinds.table_name(origin) or _scan_of(origin):
         return Shape.TABLE
-    return Shape.RECORD if typing.is_typeddict(origin) or models.is_model(origin) else Shape.OTHER
+    return Shape.RECORD if annotations.is_typed_dict(origin) or models.is_model(origin) else Shape.OTHER
 
 
 def _class_to_test(spec: ArgumentSpec) -> Any:
@@ -232,7 +232,7 @@ def _class_to_test(spec: ArgumentSpec) -> Any:
         return abc.Iterator
     if len(members := annotations.alternatives(spec.hint)) > 1:
         return tuple(typing.get_origin(member) or member for member in members)
-    if typing.is_typeddict(spec.origin):
+    if annotations.is_typed_dict(spec.origin):
         return dict
     if _is_panderas(spec.origin):
         return next((base for base in spec.origin.__mro__ if type_name(base) == spec.table_type), object)

@@ -54,12 +54,16 @@ class Definer:
             return ["read", self._pickled(dataclasses.asdict(value))]
         if inspect.isfunction(value) and self._is_only_here(value):
             return self._inside(value, self._source_of, value)
+        for module in ("typing", "typing_extensions"):  # such as Optional, which the text goes on to subscript
+            name = getattr(value, "_name", None)
+            if isinstance(name, str) and getattr(sys.modules.get(module), name, None) is value:
+                return _import("typing" if hasattr(typing, name) else module, name)
         if isinstance(value, type) or typing.get_origin(value) or type(value).__module__.startswith("typing"):
             return self._annotation(value)
         return self._pickled(value)
 
     def _annotation(self, hint: Any) -> Definition:
-        hint = getattr(hint, "__forward_arg__", getattr(hint, "__value__", getattr(hint, "__supertype__", hint)))
+        hint = annotations.unwrapped(getattr(hint, "__forward_arg__", hint))
         origin, arguments = typing.get_origin(hint), typing.get_args(hint)
         if isinstance(hint, str):
             names = {name: self._named(name) for name in _names_in_annotation(hint)}
@@ -80,7 +84,7 @@ class Definer:
     def _class(self, cls: type) -> Definition:
         if not self._is_only_here(cls):
             return _import(_public_module(cls), cls.__qualname__)
-        if typing.is_typeddict(cls):
+        if annotations.is_typed_dict(cls):
             return _import("builtins", "dict") if cls in self._in_progress else self._inside(cls, self._typed_dict, cls)
         raise ConfigError(
             f"the class {cls.__name__} is defined in the DAG's file, which a container lacks. "
@@ -205,16 +209,22 @@ def _public_module(cls: type) -> str:
 
 
 def _names_in_annotation(text: str) -> set[str]:
-    """Also those in quotes, though text in a call, such as a column's name in `Read`, is only text."""
     try:
-        tree = ast.parse(text.strip(), mode="eval")
+        return _names_in(ast.parse(text.strip(), mode="eval").body)
     except SyntaxError:
         return set()
-    nodes = list(ast.walk(tree))
-    in_calls = {id(each) for node in nodes if isinstance(node, ast.Call) for each in ast.walk(node)}
-    constants = [node.value for node in nodes if isinstance(node, ast.Constant) and id(node) not in in_calls]
-    quoted = [_names_in_annotation(each) for each in constants if isinstance(each, str)]
-    return {node.id for node in nodes if isinstance(node, ast.Name)}.union(*quoted)
+
+
+def _names_in(node: ast.AST) -> set[str]:
+    """Also those in quotes, where a type may stand. Other text, as in a Literal or in `Read`, is only text."""
+    if isinstance(node, ast.Constant):
+        return _names_in_annotation(node.value) if isinstance(node.value, str) else set()
+    types_inside: list[ast.expr] = [node.left, node.right] if isinstance(node, ast.BinOp) else []
+    if isinstance(node, ast.Subscript):
+        arguments = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+        count = {"Literal": 0, "Annotated": 1}.get(ast.unparse(node.value).rpartition(".")[2], len(arguments))
+        types_inside = arguments[:count]
+    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}.union(*map(_names_in, types_inside))
 
 
 def _global_names(code: types.CodeType) -> Iterator[str]:

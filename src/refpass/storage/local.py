@@ -48,7 +48,7 @@ class LocalStore:
         return ObjectInfo(uri, status.st_size, status.st_mtime)
 
     @contextmanager
-    def writer(self, uri: str) -> Iterator[Callable[[Buffer], None]]:
+    def writer(self, uri: str, size: int | None = None) -> Iterator[Callable[[Buffer], None]]:
         temporary = names.temporary(uri)
 
         with _explained("write", uri):

@@ -50,7 +50,7 @@ class VerifiedFile:
         threads.each(fetch, range(0, len(data), _RANGE), self.store.workers)
         return data
 
-    def _range(self, start: int) -> bytes:
+    def _range(self, start: int) -> Buffer:
         size = self.entry["size"]
         data = self.unverified(start, start + _RANGE if start + _RANGE < size else size + 1)
         if len(data) != min(_RANGE, size - start):
@@ -67,9 +67,9 @@ class VerifiedFile:
             file.seek(0)
             yield file
 
-    def verified_at_the_end(self) -> Iterator[bytes]:
+    def verified_at_the_end(self) -> Iterator[Buffer]:
         if self.entry["size"] <= _RANGE:
-            yield bytes(self.whole())
+            yield self.whole()
             return
         found = xxh3_64()
         for piece in threads.ordered(self._range, range(0, self.entry["size"], _RANGE), _RANGES_AHEAD):
@@ -78,7 +78,7 @@ class VerifiedFile:
         if f"xxh3:{found.hexdigest()}" != self.entry["checksum"]:
             raise self.mismatch()
 
-    def unverified(self, start: int, stop: int) -> bytes:
+    def unverified(self, start: int, stop: int) -> Buffer:
         try:
             with self._explained():
                 return self.store.read(self.uri, start, stop)

@@ -3,9 +3,10 @@
 import os
 import re
 from collections.abc import Callable, Mapping
+from importlib.util import find_spec
 from math import isfinite
 from threading import Event
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from refpass.errors import ConfigError, RefpassError, StorageError, brief
 from refpass.storage import schemes
@@ -13,21 +14,16 @@ from refpass.storage.local import LocalStore
 from refpass.storage.store import Store, secrets_in
 from refpass.storage.uri import Location, redact
 
-if TYPE_CHECKING:
-    from fsspec import AbstractFileSystem
-
 Opener = Callable[[Location], Store]
 DEFAULT_TIMEOUT = "300"
 _AZURE_ACCOUNT = re.compile(r"\w+://(?:[^/@]*@|(?=[^/@]*\.(?:dfs|blob)\.))([^/.]+)")
-# A stale listing makes fsspec return a file cut to its old size.
-FRESH = {"skip_instance_cache": True, "use_listings_cache": False}
 
 
 class Connection(NamedTuple):
-    """Gives the file system for an Airflow connection."""
+    """Gives the client for an Airflow connection."""
 
-    connect: "Callable[[], AbstractFileSystem]"
-    renew: "Callable[[], AbstractFileSystem] | None"  # with fresh credentials, after a request was denied
+    connect: Callable[[], Any]
+    renew: Callable[[], Any] | None  # with fresh credentials, after a request was denied
 
 
 def seconds(text: str | None = None) -> float:
@@ -53,11 +49,11 @@ def open_store(
     if location.is_local:
         return LocalStore()
     from refpass.storage.remote import RemoteStore
+    from refpass.storage.s3 import S3Store
 
-    cls = _file_system_class(location)
+    _refuse_missing_package(location)
     try:
-        given = {**cls._get_kwargs_from_urls(location.uri), **_defaults(location), **(options or {})}
-        fs = _prepared(connection.connect() if connection else cls(**given | FRESH), location)
+        client = _checked(connection.connect() if connection else _client(location, options or {}), location)
     except RefpassError:
         raise
     except Exception as error:  # each store's client fails in its own way
@@ -66,20 +62,32 @@ def open_store(
         source = f"the connection {location.conn_id!r}" if connection else "the storage options and credentials"
         raise kind(f"cannot connect to {location.uri} ({cause}). Check {source}.") from None
     renew = connection.renew if connection else None
-    reconnect = renew and (lambda: _prepared(renew(), location))
-    return RemoteStore(fs, location.scheme, timeout or seconds(), location.conn_id, reconnect=reconnect, stop=stop)
+    reconnect = renew and (lambda: _checked(renew(), location))
+    cls = S3Store if location.scheme == schemes.S3 else RemoteStore
+    return cls(client, location.scheme, timeout or seconds(), location.conn_id, reconnect=reconnect, stop=stop)
 
 
-def _defaults(location: Location) -> dict[str, object]:
-    """Older releases of adlfs would be anonymous, and not use this machine's identity."""
-    return {"anon": False} if location.scheme == schemes.AZURE and "AZURE_STORAGE_ANON" not in os.environ else {}
+def _client(location: Location, options: Mapping[str, Any]) -> Any:
+    import fsspec
 
+    from refpass.storage import s3
 
-def _prepared(fs: "AbstractFileSystem", location: Location) -> "AbstractFileSystem":
     if location.scheme == schemes.S3:
-        from refpass.storage import s3
+        return s3.Client(options)
+    cls = fsspec.get_filesystem_class(location.protocol)
+    given = {**cls._get_kwargs_from_urls(location.uri), **options}
+    if location.scheme == schemes.AZURE and "AZURE_STORAGE_ANON" not in os.environ:
+        given = {"anon": False} | given  # older releases of adlfs would not use this machine's identity
+    # A file system may pass an option that it does not know on to its server's client. fsspec takes this one itself.
+    return without_listings_cache(cls(**given | {"skip_instance_cache": True}))
 
-        s3.share_setup(fs)
+
+def without_listings_cache(fs: Any) -> Any:
+    fs.dircache.use_listings_cache = False
+    return fs
+
+
+def _checked(fs: Any, location: Location) -> Any:
     if location.scheme == schemes.AZURE and (named := _AZURE_ACCOUNT.match(location.uri)):
         actual = fs.service_client.account_name  # adlfs goes by its credentials, and ignores the account in a URI
         if str(actual).lower() != named[1].lower():
@@ -90,12 +98,16 @@ def _prepared(fs: "AbstractFileSystem", location: Location) -> "AbstractFileSyst
     return fs
 
 
-def _file_system_class(location: Location) -> Any:
+def _refuse_missing_package(location: Location) -> None:
     import fsspec
 
     scheme, extra = location.protocol, location.scheme.extra
     try:
-        return fsspec.get_filesystem_class(scheme)
+        is_s3 = location.scheme == schemes.S3
+        if is_s3 and not (find_spec("s3fs") and find_spec("obstore")):  # s3fs is slow to import, and seldom needed
+            raise ImportError
+        if not is_s3:
+            fsspec.get_filesystem_class(scheme)
     except ImportError as error:
         remedy = f"pip install 'refpass[{extra}]'" if extra else error
         raise ConfigError(f"{scheme}:// needs a package that is not installed: {remedy}") from None

@@ -1,151 +1,131 @@
-"""What only S3 needs: an upload that starts while the bytes are still being made, and a faster start of its client."""
+"""S3. A request goes through the native client where there is one. If that fails, s3fs makes it once more.
 
-import inspect
-import io
-import os
-from collections import deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from contextlib import contextmanager, suppress
-from functools import cache
-from typing import Any
+s3fs follows a bucket to its region, renews a connection, and gives the store's own code for an error. It also lists.
+"""
 
-from fsspec import AbstractFileSystem
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, suppress
+from functools import partial
+from typing import Any, TypeVar
 
-from refpass.errors import RefpassError, StoreStalled
+from refpass.errors import MissingData, StoreStalled
 from refpass.formats.checksums import Buffer
-from refpass.storage import threads
-from refpass.storage.store import log
+from refpass.storage import native, schemes, uploads
+from refpass.storage.dialects import Page, object_info
+from refpass.storage.remote import Alive, RemoteStore
+from refpass.storage.store import ObjectInfo, log
+from refpass.storage.uri import bucket_and_key
 
-# Makes one request of the S3 API for the object, by the name of its method.
-Request = Callable[..., Any]
-
-_CHUNK = 8 * 2**20
-_CHUNKS_AT_ONCE = 8
-# A part of a table or of a stream is smaller than this, and is faster as one request.
-_ONE_REQUEST = 20 * 2**20
 _CONNECTIONS = 32
+_Result = TypeVar("_Result")
 
-_trusted_certificates: dict[object, object] = {}
+
+class Client:
+    """The two clients for one set of s3fs' options. Each is made when it is first needed."""
+
+    def __init__(
+        self, options: Mapping[str, Any], get_session: native.GetSession | None = None, aio_session: Any = None
+    ) -> None:
+        """The sessions are the same one, for botocore and for aiobotocore."""
+        import fsspec.config
+
+        configured = {**fsspec.config.conf.get("s3", {}), **fsspec.config.conf.get("s3a", {})}
+        self.storage_options = {**configured, **options}
+        self._get_session, self._aio_session, self._lock = get_session, aio_session, threading.Lock()
+        self._fs: Any = None
+        self._by_bucket: dict[str, Any] = {}
+        try:
+            native.refuse_unknown(self.storage_options)
+        except native.NotHonoured:
+            self.fs()  # a wrong option is an error now
+
+    def fs(self) -> Any:
+        import fsspec
+
+        options = self.storage_options
+        config = {"max_pool_connections": _CONNECTIONS, **(options.get("config_kwargs") or {})}
+        if native.is_plain_http(options):  # only there does botocore hash each upload once more, to sign it
+            config["s3"] = {"payload_signing_enabled": False, **(config.get("s3") or {})}
+        own = {"config_kwargs": config, **({"session": self._aio_session} if self._aio_session else {})}
+        with self._lock:
+            self._fs = self._fs or fsspec.get_filesystem_class("s3")(**options | own | schemes.FRESH)
+        return self._fs
+
+    def native(self, bucket: str, timeout: float) -> Any | None:
+        with self._lock:
+            if bucket not in self._by_bucket:
+                self._by_bucket[bucket] = native.client(bucket, self.storage_options, self._get_session, timeout)
+            return self._by_bucket[bucket]
 
 
-class _Upload:
-    def __init__(self, request: Request, pool: threads.Pool) -> None:
-        self._request, self._pool = request, pool
-        self._held = io.BytesIO()  # its `getvalue` makes no copy
-        self._sending: deque[Future[dict[str, Any]]] = deque()
-        self._sent: list[dict[str, Any]] = []
-        self.upload_id: str | None = None
+class S3Store(RemoteStore):
+    _native_has_worked = _native_has_failed = False
 
-    def write(self, data: Buffer) -> None:
-        rest = memoryview(data).cast("B")
-        if self.upload_id is None and self._held.tell() + len(rest) > _ONE_REQUEST:
-            self.upload_id = self._request("create_multipart_upload")["UploadId"]
-            earlier, self._held = self._held.getvalue(), io.BytesIO()
-            self.write(earlier)
-        while self.upload_id and len(rest) >= (room := self._chunk_size() - self._held.tell()):
-            self._held.write(rest[:room])
-            self._send_held()
-            rest = rest[room:]
-        self._held.write(rest)
+    @property
+    def _fs(self) -> Any:
+        """A provider may have made a file system itself."""
+        return self._client.fs() if isinstance(self._client, Client) else self._client
 
-    def _chunk_size(self) -> int:
-        """S3 takes at most 10,000 chunks, so those of a huge file grow."""
-        count = len(self._sent) + len(self._sending)
-        if count < 5000:
-            return _CHUNK
-        return 8 * _CHUNK if count < 8000 else 64 * _CHUNK
+    def read(self, uri: str, start: int, stop: int) -> Buffer:
+        with suppress(uploads.UseS3fs):
+            data = self._natively("read", uri, lambda client, key, _: client.get_range(key, start=start, end=stop))
+            self._read.add(len(data), uri)
+            return memoryview(data)
+        return super().read(uri, start, stop)
 
-    def _send_held(self) -> None:
-        chunk, self._held = self._held.getvalue(), io.BytesIO()
-        while self._sending and (len(self._sending) + 1) * len(chunk) > _CHUNKS_AT_ONCE * _CHUNK:
-            self._sent.append(threads.result_of(self._sending.popleft()))
-        number = len(self._sent) + len(self._sending) + 1
-        self._sending.append(self._pool.submit(self._send_chunk, number, chunk))
+    def stat(self, uri: str) -> ObjectInfo:
+        with suppress(uploads.UseS3fs):
+            return object_info(uri, self._natively("read", uri, lambda client, key, _: client.head(key)))
+        return super().stat(uri)
 
-    def _send_chunk(self, number: int, chunk: bytes) -> dict[str, Any]:
-        answer = self._request("upload_part", UploadId=self.upload_id, PartNumber=number, Body=chunk)
-        return {"PartNumber": number, "ETag": answer["ETag"]}
+    def writer(self, uri: str, size: int | None = None) -> AbstractContextManager[Callable[[Buffer], None]]:
+        natively = partial(self._natively, "write", uri)
+        return uploads.writer(natively, partial(self._request, uri), partial(self._written.add, uri=uri), size)
 
-    def finish(self) -> None:
-        if self.upload_id is None:
-            self._request("put_object", Body=self._held.getvalue())
+    def delete(self, uri: str) -> None:
+        with suppress(uploads.UseS3fs):
+            with suppress(MissingData):
+                self._natively("delete", uri, lambda client, key, _: client.delete(key))
             return
-        if self._held.tell():
-            self._send_held()
-        chunks = self._sent + [threads.result_of(each) for each in self._sending]
-        self._request("complete_multipart_upload", UploadId=self.upload_id, MultipartUpload={"Parts": chunks})
+        super().delete(uri)
 
+    def _natively(self, verb: str, uri: str, request: Callable[[Any, str, Alive], _Result]) -> _Result:
+        """Raises UseS3fs, with refpass' error as its cause if the request was made."""
+        bucket, key = bucket_and_key(uri)
+        # One that has only failed, as for a bucket in another region, is not tried for each further request.
+        if not isinstance(self._client, Client) or (self._native_has_failed and not self._native_has_worked):
+            raise uploads.UseS3fs
 
-@contextmanager
-def writer(request: Request) -> Iterator[Callable[[Buffer], None]]:
-    """It needs no temporary file. The object appears only with the last request."""
-    upload = None
-    try:
-        with threads.Pool(_CHUNKS_AT_ONCE) as pool:
-            upload = _Upload(request, pool)
-            yield upload.write
-            upload.finish()
-    except StoreStalled:  # the request to abort would wait as long again
-        raise
-    except Exception:
-        if upload and upload.upload_id:
-            with suppress(RefpassError):  # the bucket's lifecycle rule removes what this leaves
-                request("abort_multipart_upload", UploadId=upload.upload_id)
-        raise
+        def run(alive: Alive) -> _Result:
+            if (client := self._client.native(bucket, self._timeout)) is None:
+                raise uploads.UseS3fs
+            return request(client, key, alive)
 
+        outcome = self._wait_for(verb, uri, run)
+        if (error := outcome.exception()) is None:
+            self._native_has_worked = True
+            return outcome.result()
+        if isinstance(error, uploads.UseS3fs | StoreStalled | MemoryError):
+            raise error
+        explained = self._explain(verb, uri, error)
+        if isinstance(explained, MissingData):
+            raise explained
+        self._native_has_failed = True
+        log.debug("s3fs tries again: %s", explained)
+        raise uploads.UseS3fs from explained
 
-def share_setup(fs: AbstractFileSystem) -> None:
-    """Share what each client would load again, which saves 0.2 s. It is plain data, so it survives a fork.
+    def _request(self, uri: str, method: str, **parameters: Any) -> Any:
+        bucket, key = bucket_and_key(uri)
+        given = {"Bucket": bucket, "Key": key, **parameters}
+        return self._call("write", uri, lambda _: self._fs.call_s3(method, **self._fs.req_kw, **given))
 
-    This reaches into aiobotocore. Every step may fail without harm: the client is then set up in the usual way.
-    """
-    try:
-        from aiobotocore.config import AioConfig
-        from aiobotocore.session import AioSession
-
-        session = fs.session or AioSession(**fs.kwargs)
-        session.register_component("data_loader", _service_models())
-        fs.session = session
-        fs.config_kwargs = {"max_pool_connections": _CONNECTIONS, **fs.config_kwargs}
-        if _is_plain_http(fs):
-            of_s3 = {"payload_signing_enabled": False, **(fs.config_kwargs.get("s3") or {})}
-            fs.config_kwargs = fs.config_kwargs | {"s3": of_s3}
-        if "http_session_cls" in inspect.signature(AioConfig).parameters:
-            fs.config_kwargs = {"http_session_cls": _http_session_class(), **fs.config_kwargs}
-    except Exception as error:
-        log.debug("S3 clients start more slowly with this aiobotocore: %r", error)
-
-
-def _is_plain_http(fs: AbstractFileSystem) -> bool:
-    """Only there does botocore hash each upload once more, to sign it. The reference's checksum covers accidents."""
-    given = fs.endpoint_url or fs.client_kwargs.get("endpoint_url")
-    return str(given or os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")).startswith("http:")
-
-
-@cache
-def _service_models() -> object:
-    from botocore.session import Session
-
-    return Session().get_component("data_loader")
-
-
-@cache
-def _http_session_class() -> type:
-    from aiobotocore.httpsession import AIOHTTPSession
-
-    class Session(AIOHTTPSession):  # type: ignore[misc]
-        def _build_ssl_contexts(self, *args: Any, **kwargs: Any) -> Any:
-            """The same contexts for the same settings, so the trusted certificates are parsed once."""
-            verify, has_own_certificate = getattr(self, "_verify", None), getattr(self, "_cert_file", True)
-            # Any other call, such as one for a proxy or one from a changed aiobotocore, goes the usual way.
-            if args != (None,) or kwargs or has_own_certificate or not isinstance(verify, bool | str):
-                return super()._build_ssl_contexts(*args, **kwargs)
-            if verify not in _trusted_certificates:
-                contexts = super()._build_ssl_contexts(None)
-                if not isinstance(contexts, tuple):
-                    return contexts
-                _trusted_certificates[verify] = contexts
-            return _trusted_certificates[verify]
-
-    return Session
+    def _page(self, folder: str, marker: str | None, alive: Alive) -> Page:
+        bucket, key = bucket_and_key(folder)
+        going_on = {"ContinuationToken": marker} if marker else {}
+        answer = self._fs.call_s3("list_objects_v2", Bucket=bucket, Prefix=key, **going_on, **self._fs.req_kw)
+        found = [
+            object_info(folder + item["Key"][len(key) :], item | {"size": item["Size"]})
+            for item in answer.get("Contents", ())
+        ]
+        return found, answer["NextContinuationToken"] if answer.get("IsTruncated") else None

@@ -1,4 +1,4 @@
-"""The one table of what refpass knows about each kind of store. Any other fsspec scheme works with the defaults."""
+"""The one table of what refpass knows about each kind of store. `dialects` has how each is asked."""
 
 from typing import NamedTuple
 
@@ -9,18 +9,19 @@ class Scheme(NamedTuple):
     extra: str | None = None  # the extra of refpass that installs its fsspec package
     provider: str | None = None  # the Airflow provider that opens its connections
     takes_connection: bool = False  # whether `scheme://name@bucket` names a connection
-    is_atomic: bool = False  # whether an object appears only once its upload is complete
     needs_credentials: bool = True
 
 
 LOCAL = Scheme("file", ("local",), needs_credentials=False)
-MEMORY = Scheme("memory", is_atomic=True, needs_credentials=False)
-S3 = Scheme("s3", ("s3a",), "s3", "amazon", takes_connection=True, is_atomic=True)
-GCS = Scheme("gs", ("gcs",), "gcs", "google", takes_connection=True, is_atomic=True)
+MEMORY = Scheme("memory", needs_credentials=False)
+S3 = Scheme("s3", ("s3a",), "s3", "amazon", takes_connection=True)
+GCS = Scheme("gs", ("gcs",), "gcs", "google", takes_connection=True)
 # In abfs://container@account, what precedes the @ is not a connection.
-AZURE = Scheme("abfs", ("abfss", "az"), "azure", "microsoft-azure", is_atomic=True)
-_OTHERS = [Scheme(name) for name in ("http", "https", "ftp", "sftp", "hdfs")]
+AZURE = Scheme("abfs", ("abfss", "az"), "azure", "microsoft-azure")
+_OTHERS = [Scheme("sftp", ("ssh",)), *map(Scheme, ("http", "https", "ftp", "hdfs", "webhdfs"))]
 KNOWN = {name: each for each in (LOCAL, MEMORY, S3, GCS, AZURE, *_OTHERS) for name in (each.name, *each.aliases)}
+# For the clients of the clouds. A stale listing makes fsspec return a file cut to its old size.
+FRESH = {"skip_instance_cache": True, "use_listings_cache": False}
 
 
 def named(name: str) -> Scheme:

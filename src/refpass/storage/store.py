@@ -27,14 +27,17 @@ class Store(Protocol):
     conn_id: str | None
     workers: int
 
-    def read(self, uri: str, start: int, stop: int) -> bytes:
+    def read(self, uri: str, start: int, stop: int) -> Buffer:
         """These bytes, or fewer if the object ends before `stop`."""
 
     def stat(self, uri: str) -> ObjectInfo:
         """The size and age of one object."""
 
-    def writer(self, uri: str) -> AbstractContextManager[Callable[[Buffer], object]]:
-        """A function that takes bytes. The object appears whole when the block ends without an error, or not at all."""
+    def writer(self, uri: str, size: int | None = None) -> AbstractContextManager[Callable[[Buffer], object]]:
+        """A function that takes bytes. The object appears whole when the block ends without an error, or not at all.
+
+        `size` is the most that will be written, if that is known.
+        """
 
     def delete(self, uri: str) -> None:
         """Delete one object. One that is gone already is no error."""

@@ -79,7 +79,7 @@ def check_length(text: str) -> None:
 def _parse_remote(text: str, scheme: str, host: str, path: str) -> Location:
     known = schemes.named(scheme)
     user, _, bare = host.rpartition("@")
-    has_port = re.search(r":\d+$", host)
+    has_port = re.search(r":\d+$", host) and not known.extra  # a bucket has none
     has_password_with_slash = re.match(r"[^/@]*:[^@]*@", host + path) and not has_port
     if ":" in user or has_password_with_slash:
         raise _refusal(text, "it holds credentials. Move them to a connection, or to storage_options")
@@ -97,7 +97,8 @@ def _parse_remote(text: str, scheme: str, host: str, path: str) -> Location:
 
 
 def _refusal(text: str, reason: str) -> ConfigError:
-    return ConfigError(f"the URI {brief(redact(text), 300)} cannot be used: {reason}.")
+    shown = redact(re.sub(r"(?s)(:/+)[^/@]*:.*@", r"\1***@", text))  # here all the text is one URI
+    return ConfigError(f"the URI {brief(shown, 300)} cannot be used: {reason}.")
 
 
 def suffix(given: Any) -> str:
@@ -133,6 +134,6 @@ def redact(text: str, secrets: Iterable[str] = ()) -> str:
     """Text that is fit for a log: without these secrets, passwords in URIs, query strings or signatures."""
     for secret in secrets:
         text = text.replace(secret, "***")
-    text = re.sub(r"(:/+)[^\s/@]*:\S*@", r"\1***@", text)
+    text = re.sub(r"(:/+)[^\s/@]*:(\S*|[^\n/]*)@", r"\1***@", text)
     text = re.sub(r"(:/\S*?\?)[^\s'\"]+", r"\1***", text)
     return re.sub(r"(?i)\b(sig|signature|accountkey|password|token)=[^\s&;'\"]+", r"\1=***", text)

@@ -72,10 +72,10 @@ class Destination:
         return name if self.suffix else name + formats.extension(format)
 
     @contextmanager
-    def create(self, uri: str) -> Iterator[Sink]:
-        """A new file. It appears when the block ends without an error."""
+    def create(self, uri: str, size: int | None = None) -> Iterator[Sink]:
+        """A new file. It appears when the block ends without an error. `size` is as in `Store.writer`."""
         check_length(uri)
-        with self.store.writer(uri) as write:
+        with self.store.writer(uri, size) as write:
             yield Sink(write)
         self._written.append(uri)
 

@@ -72,7 +72,8 @@ def write_path(path: Path, destination: Destination, options: WriteOptions, name
     source = _scan_file(str(path))
     unfinished.refuse_open_database(path)
     fields = {"file_name": quoted(own_name), "executable": source.is_executable or None, **source.stamp.fields}
-    return write_chunks(read_chunks(source), destination, options, _uri(own_name, destination, name), FILE, **fields)
+    uri = _uri(own_name, destination, name)
+    return write_chunks(read_chunks(source), destination, options, uri, FILE, source.size, **fields)
 
 
 def write_file_object(file: Any, destination: Destination, options: WriteOptions, name: str) -> Ref:
@@ -135,11 +136,12 @@ def write_chunks(
     options: WriteOptions,
     uri: str,
     stored_type: str,
+    most_bytes: int | None = None,
     **fields: object,
 ) -> Ref:
     if options.format:
         raise ConfigError(f"a file is stored as it is, so format={options.format!r} cannot apply. Remove it.")
-    with destination.create(uri) as sink:
+    with destination.create(uri, most_bytes) as sink:
         for chunk in chunks:
             sink.write(chunk)
     fields |= {"path": uri, "row_count": int(sink.tell() > 0), "format": formats.BYTES, "type": stored_type}

@@ -53,7 +53,7 @@ class _Text:
     def stat(self, uri: str) -> ObjectInfo:
         return ObjectInfo(uri, len(self._data), 0)
 
-    def writer(self, uri: str) -> AbstractContextManager[Callable[[Buffer], object]]:
+    def writer(self, uri: str, size: int | None = None) -> AbstractContextManager[Callable[[Buffer], object]]:
         raise NotImplementedError
 
     def delete(self, uri: str) -> None:

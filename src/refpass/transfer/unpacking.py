@@ -12,6 +12,7 @@ from typing import BinaryIO, NamedTuple
 
 from refpass import reference
 from refpass.errors import CorruptData, StorageError
+from refpass.formats.checksums import Buffer
 from refpass.storage import threads
 from refpass.storage.objects import VerifiedFile
 from refpass.transfer.files import PERMISSION_BITS
@@ -72,7 +73,7 @@ def _publish(staged: Path, target: Path) -> None:
         raise CorruptData(f"{target.name} changed while it was being stored. Return either it or its folder.")
 
 
-def _write(path: Path | str, chunks: Iterable[bytes | memoryview], *, is_executable: bool = False) -> None:
+def _write(path: Path | str, chunks: Iterable[Buffer], *, is_executable: bool = False) -> None:
     with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o777 if is_executable else 0o666)) as file:
         file.writelines(chunks)
 
@@ -109,7 +110,7 @@ def _unpack(parts: list[VerifiedFile], root: Path) -> Stamps:
     for folder in ["", *folders]:
         os.mkdir(root / folder)
 
-    def fetch(part: VerifiedFile) -> Iterator[bytes]:
+    def fetch(part: VerifiedFile) -> Iterator[Buffer]:
         """A part of small files is fetched ahead. A large file is fetched in ranges when its turn has come."""
         chunks = part.verified_at_the_end()
         return iter(list(chunks)) if part.entry["size"] <= _FETCHED_AHEAD_BYTES else chunks
@@ -140,7 +141,7 @@ def _damaged(part: VerifiedFile) -> CorruptData:
 class _Splitter:
     """Hands out a stream of bytes in lengths of the caller's choice."""
 
-    def __init__(self, chunks: Iterator[bytes]) -> None:
+    def __init__(self, chunks: Iterator[Buffer]) -> None:
         self._chunks, self._rest = chunks, memoryview(b"")
 
     def take(self, size: int) -> Iterator[memoryview]:

@@ -1,5 +1,7 @@
 """Writing one value or one stream: as one file, or as parts on threads."""
 
+import resource
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -29,7 +31,7 @@ def write(value: object, destination: Destination, options: WriteOptions, name: 
         lost.add(value)
         options = replace(options, fields={**options.fields, **lost.fields()})
     if len(parts) == 1:
-        stats, fields = _write_file(parts[0], destination, destination.file_uri(name, format.name))
+        stats, fields = _write_file(parts[0], destination, destination.file_uri(name, format.name), _most_bytes())
     else:
         stats, fields = _write_parts(parts, destination, name, format)
     return destination.reference(options, stats, **fields, format=format.name, type=stored_type)
@@ -75,9 +77,16 @@ def _encode_now(batch: Batch, format: Format, exact: bool) -> Part:
     return upload
 
 
-def _write_file(part: Part, destination: Destination, uri: str) -> tuple[WriteStats, dict[str, object]]:
+def _most_bytes() -> int:
+    """Far more than the file of any value that this process holds in memory. Linux counts in KiB."""
+    return 4 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def _write_file(
+    part: Part, destination: Destination, uri: str, size: int | None = None
+) -> tuple[WriteStats, dict[str, object]]:
     """Returns the stats, and the fields that describe the file in a reference."""
-    with destination.create(uri) as sink:
+    with destination.create(uri, size) as sink:
         stats = part(sink)
     of_json = {name: value for name, value in [("tagged", stats.has_tags), ("model", stats.row_class)] if value}
     return stats, {"path": uri, "row_count": stats.rows, **sink.entry(), **of_json}
@@ -97,7 +106,7 @@ def _write_parts(
         number, part = numbered
         manifest.check_count(number + 1)
         name = names.part_name(number, formats.extension(format.name))
-        stats, fields = _write_file(partial(encode, part), destination, f"{folder}/{name}")
+        stats, fields = _write_file(partial(encode, part), destination, f"{folder}/{name}", _most_bytes())
         del fields["path"]
         return stats, {"name": name, **fields}
 

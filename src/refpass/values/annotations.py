@@ -114,6 +114,22 @@ def of_class(cls: type) -> dict[str, Any]:
     return hints
 
 
+def is_typed_dict(hint: Any) -> bool:
+    """Unlike typing's own test, this knows those of typing_extensions too."""
+    return isinstance(hint, type) and issubclass(hint, dict) and hasattr(hint, "__total__")
+
+
+def unwrapped(hint: Any) -> Any:
+    """The type inside a `type` alias, a NewType, or a mark on a TypedDict's key such as NotRequired."""
+    while True:
+        if getattr(typing.get_origin(hint), "_name", None) in ("Required", "NotRequired", "ReadOnly"):
+            hint = typing.get_args(hint)[0]
+        elif (inner := getattr(hint, "__value__", getattr(hint, "__supertype__", hint))) is not hint:
+            hint = inner
+        else:
+            return hint
+
+
 def alternatives(hint: Any) -> tuple[Any, ...]:
     """The members of a union, or else the hint itself."""
     return typing.get_args(hint) if typing.get_origin(hint) in (typing.Union, types.UnionType) else (hint,)

@@ -27,7 +27,7 @@ def classes_in(hint: Any) -> list[type]:
     for each in pending:
         pending += [*typing.get_args(each), *filter(None, [typing.get_origin(each)])]
         cls = type(each) if isinstance(each, enum.Enum) else each
-        if (_is_rebuilt_class(cls) or typing.is_typeddict(cls)) and cls not in found:
+        if (_is_rebuilt_class(cls) or annotations.is_typed_dict(cls)) and cls not in found:
             found[cls] = None
             pending += [_generic_origin(cls), *_field_hints(cls)]
     return list(filter(_is_rebuilt_class, found))
@@ -113,7 +113,7 @@ def rebuild(value: Any, hint: Any) -> Any:
         return _build_named_tuple(value, hint)
     if isinstance(hint, enum.EnumMeta):
         return _build_enum(value, hint)
-    if typing.is_typeddict(hint) and type(value) is dict:
+    if annotations.is_typed_dict(hint) and type(value) is dict:
         known = _hints_of(hint)
         return {key: rebuild(item, known.get(key, Any)) for key, item in value.items()}
     return _rebuild_members(value, origin, arguments) if arguments else value
@@ -144,7 +144,7 @@ def _names_model(hint: Any) -> bool:
         return True
     if isinstance(hint, enum.Enum):  # in a Literal
         return True
-    if typing.is_typeddict(hint):
+    if annotations.is_typed_dict(hint):
         return any(map(_is_rebuilt_directly, _hints_of(hint).values()))
     return any(map(_names_model, typing.get_args(hint)))
 

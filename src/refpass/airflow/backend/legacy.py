@@ -43,7 +43,7 @@ def of_other_backends(value: Any) -> Any:
         location = uri.parse(value[_S3_KEY])
         settings.read_policy().enforce(location)
         store = connections.open_store(location)
-        return _decode(store.read(location.uri, 0, store.stat(location.uri).size), location.uri)
+        return _decode(bytes(store.read(location.uri, 0, store.stat(location.uri).size)), location.uri)
     if type(value) is str and "://" in value and xcoms.COMMON_IO_NAME.search(value[-400:]):
         return _from_common_io(value)
     return value

@@ -6,14 +6,14 @@ from urllib.parse import urlsplit
 import fsspec
 
 from refpass.errors import ConfigError
-from refpass.storage import opening
+from refpass.storage import schemes
 
 _IDENTITY = ("managed_identity_client_id", "workload_identity_tenant_id")
 
 
 def file_system(connection: Any) -> Any:
     options = options_of(connection)
-    fs = fsspec.get_filesystem_class("abfs")(**options, **opening.FRESH)
+    fs = fsspec.get_filesystem_class("abfs")(**options, **schemes.FRESH)
     if "connection_string" not in options and (fs.connection_string or fs.account_key or fs.sas_token):
         raise ConfigError(
             f"an AZURE_STORAGE_* variable would override the connection {connection.conn_id!r}. Unset it."

@@ -67,15 +67,14 @@ def _unknown(conn_id: str, may_be_busy: bool) -> ConfigError:
 
 def _build(scheme: Scheme, connection: Any) -> Any:
     if scheme == schemes.S3:
-        fs = aws.file_system(connection)
+        fs = aws.client(connection)
     elif scheme == schemes.AZURE:
         fs = azure.file_system(connection)
     else:
-        fs = compat.get_fs(scheme.name, connection.conn_id, opening.FRESH)
+        fs = compat.get_fs(scheme.name, connection.conn_id, schemes.FRESH if scheme == schemes.GCS else {})
     if fs is None:
         remedy = f"pip install apache-airflow-providers-{scheme.provider}" if scheme.provider else "remove conn_id"
         raise ConfigError(
             f"no installed provider opens {scheme.name}:// with the connection {connection.conn_id!r}: {remedy}"
         )
-    fs.dircache.use_listings_cache = False
-    return fs
+    return fs if scheme == schemes.S3 else opening.without_listings_cache(fs)

@@ -3,6 +3,7 @@
 import ast
 import inspect
 import sys
+import textwrap
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -93,7 +94,7 @@ def around_subprocess(operator: Any, spec: TaskSpec) -> Any:
         return task_call.call_in_subprocess(spec, run, tuple(self.op_args), dict(self.op_kwargs))
 
     def get_python_source(self: Operator) -> str:
-        return _without_our_decorators(base.get_python_source(self), spec)
+        return _without_our_decorators(base.get_python_source(self), spec, tasks.label(base))
 
     return _subclass(base, spec, execute_callable=execute_callable, get_python_source=get_python_source)
 
@@ -127,7 +128,7 @@ def around_container(operator: Any, spec: TaskSpec) -> Any:
         self.__dict__[POD_ANSWER] = base.extract_xcom(self, *args, **kwargs)
 
     def get_python_source(self: Operator) -> str:
-        source = _without_our_decorators(base.get_python_source(self), spec)
+        source = _without_our_decorators(base.get_python_source(self), spec, tasks.label(base))
         return source + _CONTAINER_SCRIPT.format(name=function.__name__)
 
     methods = (__new__, execute, resume_execution, extract_xcom, get_python_source)
@@ -148,13 +149,21 @@ def code_for_container(spec: TaskSpec) -> dict[str, Any]:
     }
 
 
-def _without_our_decorators(source: str, spec: TaskSpec) -> str:
+def _without_our_decorators(source: str, spec: TaskSpec, label: str) -> str:
+    """Those that are ours by their name, and any above the task's own, which do not belong to the function."""
+    assert spec.function is not None
     names = {**getattr(spec.function, "__globals__", {}), **spec.local_names}
+    written = [ast.unparse(each) for each in _decorators(textwrap.dedent(inspect.getsource(spec.function)))]
+    above = next((written[:number] for number, text in enumerate(written) if label.removeprefix("@") in text), [])
     lines = source.splitlines(keepends=True)
-    for decorator in reversed(ast.parse(source).body[0].decorator_list):  # type: ignore[attr-defined]
+    for decorator in reversed(_decorators(source)):
         root = next(node.id for node in ast.walk(getattr(decorator, "func", decorator)) if isinstance(node, ast.Name))
         found = names.get(root, sys.modules.get(root))
-        # A name that the DAG's own function imported is not known here, and would not be in the subprocess.
-        if found is None or getattr(found, "__module__", getattr(found, "__name__", "")).partition(".")[0] == "refpass":
+        is_ours = getattr(found, "__module__", getattr(found, "__name__", "")).partition(".")[0] == "refpass"
+        if is_ours or (found is None and ast.unparse(decorator) in above):
             del lines[decorator.lineno - 1 : decorator.end_lineno]
     return "".join(lines)
+
+
+def _decorators(source: str) -> list[ast.expr]:
+    return list(getattr(ast.parse(source).body[0], "decorator_list", []))

@@ -76,7 +76,7 @@ def _has_gone_well(of_dag: Runs, run_id: str) -> bool:
 def _pending_runs(index: Index) -> dict[str, ObjectInfo]:
     def run_id(marker: ObjectInfo) -> str:
         name = marker.uri.rpartition("/")[2]
-        return index.store.read(marker.uri, 0, marker.size).decode() if names.is_cut(name) else names.text_of(name)
+        return str(index.store.read(marker.uri, 0, marker.size), "utf-8") if names.is_cut(name) else names.text_of(name)
 
     listed = index.store.list(uri.join(index.dag_folder, _PENDING))
     return {run_id(marker): marker for marker in listed if not names.recognize(marker.uri)}

@@ -11,6 +11,7 @@ import io
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import Any
 
 # The name under which a pickle finds `build` in both environments.
@@ -97,6 +98,12 @@ def _pack_values(values: Any) -> Any:
     return array  # another library's own
 
 
+def _pack_pandas_array(array: Any) -> Any:
+    import pandas as pd
+
+    return _pack_values(pd.Series(array, copy=False))
+
+
 def _pack_index(index: Any) -> _Packed:
     import pandas as pd
 
@@ -157,7 +164,10 @@ def _build_index(values: Any, name: Any, frequency: Any) -> Any:
     import pandas as pd
 
     index = pd.Index(values, dtype=values.dtype, name=name, tupleize_cols=False)
-    return index if frequency is None else type(index)(index, freq=frequency)
+    try:
+        return index if frequency is None else type(index)(index, freq=frequency)
+    except ValueError:  # versions differ in what they call regular, as around a change of the clocks
+        return index
 
 
 def _build_frame(columns: list[Any], index: Any, labels: Any, attrs: Any, allows_duplicates: bool) -> Any:
@@ -178,6 +188,8 @@ def _build_pandas(kind: str, *fields: Any) -> Any:
     import pandas as pd
 
     builders: dict[str, Callable[..., Any]] = {
+        "NaT": lambda: pd.NaT,
+        "dtype": lambda values: values.dtype,
         "string": _build_string,
         "zoned": lambda instants, zone: pd.array(instants).tz_localize("UTC").tz_convert(zone),
         "categorical": lambda codes, categories, ordered: pd.Categorical.from_codes(codes, categories, ordered),
@@ -209,20 +221,29 @@ def build(kind: str, *fields: Any) -> Any:
 
 
 build.__module__ = MODULE
-_PACKERS: dict[tuple[str, str], Callable[[Any], _Packed]] = {
-    ("pandas", "DataFrame"): _pack_frame,
-    ("pandas", "Series"): _pack_series,
-    ("polars", "DataFrame"): _pack_polars,
-    ("pyarrow", "Table"): lambda table: _Packed("table", _to_ipc(table)),
+_INDEXES = "Index RangeIndex MultiIndex DatetimeIndex TimedeltaIndex PeriodIndex IntervalIndex CategoricalIndex"
+_PACKERS: dict[str, Callable[[Any], _Packed]] = {
+    "pandas.DataFrame": _pack_frame,
+    "pandas.Series": _pack_series,
+    **{"pandas." + name: _pack_index for name in _INDEXES.split()},
+    **{
+        "pandas." + name: _pack_pandas_array
+        for name in ("arrays.StringArray", "arrays.ArrowStringArray", "Categorical")
+    },
+    "pandas.StringDtype": lambda dtype: _Packed("dtype", dtype.construct_array_type()._from_sequence([], dtype=dtype)),
+    "pandas.NaT.__class__": lambda _: _Packed("NaT"),
+    "polars.DataFrame": _pack_polars,
+    "pyarrow.Table": lambda table: _Packed("table", _to_ipc(table)),
 }
 
 
 def pickle_as_arrow() -> list[type]:
     """From now on, tables of the libraries that are loaded are pickled as Arrow. Returns their classes."""
     classes = []
-    for (module, name), pack in _PACKERS.items():
+    for full_name, pack in _PACKERS.items():
+        module, _, name = full_name.partition(".")
         if module in sys.modules:
-            classes.append(getattr(sys.modules[module], name))
+            classes.append(attrgetter(name)(sys.modules[module]))
             copyreg.pickle(classes[-1], lambda table, pack=pack: pack(table).__reduce__())  # type: ignore[misc]
     return classes
 

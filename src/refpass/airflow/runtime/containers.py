@@ -154,7 +154,7 @@ class _Call:
             raise ConfigError(
                 f"{self._subject}: the image {_image_of(task)} needs refpass {reference.RELEASE} or newer "
                 f"({answer['cause']}). Install it there: pip install --no-deps <the refpass wheel>, and "
-                "pip install fsspec msgspec pandas pyarrow xxhash s3fs"
+                "pip install fsspec msgspec pandas pendulum pyarrow xxhash obstore s3fs"
             )
         return answer
 
