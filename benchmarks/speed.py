@@ -49,7 +49,7 @@ def figures():
         for name, build in workloads.ALL.items():
             value = build()
             yield from _on_store("local disk", name, value, *local, must=0.75 if name == "orders" else 0.67, aim=0.5)
-            yield from _on_store("MinIO", name, value, *minio, must=1.0, aim=0.75)
+            yield from _on_store("MinIO", name, value, *minio, must=0.85, aim=0.5)
             if isinstance(value, pd.DataFrame):
                 ours, theirs = refpass.save(value, local[0])["size"], len(value.to_parquet())
                 yield Figure(

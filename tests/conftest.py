@@ -103,6 +103,11 @@ def shared():
 
 
 @pytest.fixture
+def nowhere():
+    return NOWHERE
+
+
+@pytest.fixture
 def home(tmp_path):
     """An Airflow home of its own, for other processes."""
     return airflow.make_home(tmp_path / "home")

@@ -1,5 +1,7 @@
 import json
+import sqlite3
 import textwrap
+from contextlib import closing
 from datetime import timedelta
 
 import pandas as pd
@@ -74,3 +76,25 @@ def test_asset_functions_pass_data(home):
     (file := home / "assets.py").write_text(textwrap.dedent(source))
     runs = airflow.run_file(home, f"{file}:orders", f"{file}:report")
     assert runs["report"].assert_green().xcom("report") == ["tuple", 2, "north"]
+
+
+@pytest.mark.parametrize("is_from_a_task", [True, False])
+def test_only_a_task_can_attach_data_outside_base_uri(is_from_a_task, tmp_path):
+    asset = Asset(f"test://own-uri-{is_from_a_task}")
+    with airflow.dag() as producer:
+        refpass.task(f"{tmp_path}/own/orders.parquet", outlets=[asset])(frame)()
+    with airflow.dag() as consumer:
+
+        @refpass.task
+        def count(df: pd.DataFrame):
+            return len(df)
+
+        count(asset)
+    made = airflow.run(producer).assert_green()
+    if not is_from_a_task:  # as an event that was posted over REST
+        with closing(sqlite3.connect(f"{made.home}/airflow.db")) as db, db:
+            table = "asset_event" if airflow.VERSION >= (3, 0) else "dataset_event"
+            no_source = "source_dag_id = NULL, source_run_id = NULL, source_task_id = NULL"
+            db.execute(f"UPDATE {table} SET {no_source} WHERE source_dag_id = ?", [made.dag_id])
+    run = airflow.run(consumer)
+    assert run.assert_green().xcom("count") == 3 if is_from_a_task else "allowed_uris" in run.error("count")

@@ -68,7 +68,9 @@ def test_credentials_that_are_replaced_while_the_function_runs(minio, setenv):
 
 def count_clients():
     gc.collect()
-    return sum(type(each).__name__ == "S3FileSystem" for each in gc.get_objects())
+    return sum(
+        type(each).__module__ == "refpass.storage.s3" and type(each).__name__ == "Client" for each in gc.get_objects()
+    )
 
 
 def test_a_process_keeps_one_client_for_a_connection_and_few_in_all(s3, setenv):
@@ -135,3 +137,30 @@ def test_a_pod_of_the_kubernetes_executor_needs_a_base_uri(monkeypatch):
     monkeypatch.setenv("AIRFLOW_IS_K8S_EXECUTOR_POD", "True")
     with pytest.raises(refpass.ConfigError, match="base_uri is not set, and KubernetesExecutor"):
         settings.base_for_writing()
+
+
+@pytest.mark.parametrize("extra", [{}, {"verify": False}], ids=["only keys", "through the hook"])
+def test_a_connection_uses_the_native_client(extra, s3, setenv):
+    with Proxy(s3.options["endpoint_url"]) as proxy:
+        setenv({"AIRFLOW_CONN_LAKE": s3.connection({"endpoint_url": proxy.url, "region_name": "eu-west-1", **extra})})
+        hand_over(f"{s3.uri}/a.json").assert_green()
+    assert not any("botocore" in headers["user-agent"].lower() for _, headers in proxy.headers)
+    assert all(
+        f"{servers.USER}/" in each["authorization"] and "eu-west-1" in each["authorization"]
+        for _, each in proxy.headers
+    )
+
+
+@pytest.mark.parametrize(
+    ("conn_id", "allowed", "is_read"), [("lake", "", True), ("other", "", False), ("other", "other@", True)]
+)
+def test_a_reference_in_the_conf_cannot_choose_a_connection(conn_id, allowed, is_read, s3, setenv):
+    ref = refpass.save(ROWS, s3.uri, storage_options=s3.options) | {"conn_id": conn_id}
+    with Proxy(s3.options["endpoint_url"]) as other, airflow.dag(render_template_as_native_obj=True) as dag:
+        setenv({"AIRFLOW_CONN_LAKE": s3.connection(), "AIRFLOW_CONN_OTHER": s3.connection({"endpoint_url": other.url})})
+        setenv({"AIRFLOW__REFPASS__BASE_URI": s3.uri.replace("://", "://lake@")})
+        setenv({"AIRFLOW__REFPASS__ALLOWED_URIS": allowed and s3.uri.replace("://", f"://{allowed}")})
+        refpass.task(task_id="take")(lambda rows: rows == ROWS)("{{ dag_run.conf.rows }}")
+        run = airflow.run(dag, run_conf={"rows": ref})
+    assert run.assert_green().xcom("take") if is_read else "names the connection 'other'" in run.error("take")
+    assert bool(other.headers) == bool(allowed)

@@ -82,8 +82,9 @@ def test_damage_that_the_s3_client_notices_is_corrupt_data(behind):
     with servers.process(command, ready=lambda: servers.listens(port)):
         bucket = s3_bucket(f"http://127.0.0.1:{port}")
         ref = refpass.save([1, 2, 3], bucket.uri, storage_options=bucket.options)
+        only_for_s3fs = {"use_ssl": False}
         with pytest.raises(refpass.CorruptData, match="does not match the checksum"):
-            refpass.load(ref, storage_options=behind(bucket, lambda method, path: "flip"))
+            refpass.load(ref, storage_options=behind(bucket, lambda method, path: "flip") | only_for_s3fs)
 
 
 @pytest.mark.parametrize("fault", ["stall", "503", "cut", "flip"])

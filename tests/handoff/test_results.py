@@ -84,8 +84,8 @@ def test_a_fan_in_is_joined_listed_or_streamed_as_the_annotation_says(send):
 def test_the_policy_is_asked_before_anything_is_read(send, tmp_path):
     ref = send(FRAME)
     with pytest.raises(refpass.ConfigError, match="add it to allowed_uris"):
-        receive(ref, policy=ReadPolicy(["/elsewhere"], trusted_only=True))
-    assert_same(receive(ref, policy=ReadPolicy([str(tmp_path)], trusted_only=True)), FRAME)
+        receive(ref, policy=ReadPolicy([("/elsewhere", None)], trusted_only=True))
+    assert_same(receive(ref, policy=ReadPolicy([(str(tmp_path), None)], trusted_only=True)), FRAME)
 
 
 def test_every_walk_refuses_a_cycle_in_the_same_words(send, tmp_path):

@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 class Proxy(ThreadingHTTPServer):
     """`fault(method, path)` gives None, or one of "503", "stall", "drop", "cut", "flip" and "unanswered".
+    A status and a code are answered as S3 answers an error.
 
     `identify(port)` says who is connected from a port. `by_client` has the requests under each of its answers.
     """
@@ -58,6 +59,13 @@ class _Handler(BaseHTTPRequestHandler):
             return
         if fault == "503":
             self.send_error(503)
+            return
+        if isinstance(fault, tuple):
+            error = f"<Error><Code>{fault[1]}</Code><Message>It did not work.</Message></Error>".encode()
+            self.send_response_only(fault[0])
+            self.send_header("Content-Length", len(error))
+            self.end_headers()
+            self.wfile.write(error * (self.command != "HEAD"))
             return
         with closing(http.client.HTTPConnection(self.server.target)) as upstream:
             upstream.request(self.command, self.path, body, {k: v for k, v in self.headers.items() if k != "Expect"})

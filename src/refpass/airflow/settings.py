@@ -32,6 +32,17 @@ def base() -> Location:
         return uri.parse(text)
 
 
+def with_connection(location: Location) -> Location:
+    """With the connection that is used for it. The configured one is not for another kind of store than `base_uri`."""
+    if not location.scheme.needs_credentials:
+        return location._replace(conn_id=None)
+    if location.conn_id:
+        return location
+    own = base()
+    is_alike = own.is_local or own.scheme == location.scheme
+    return location._replace(conn_id=own.conn_id or get("conn_id") or None) if is_alike else location
+
+
 def relocation() -> Relocation:
     """From `former_base_uris` to `base_uri`. Airflow is not loaded to find out."""
     if "airflow" not in sys.modules or not (text := get("former_base_uris")):
@@ -67,8 +78,9 @@ def base_for_writing(task_executor: str | None = None) -> Location:
 def read_policy(*, trusted_only: bool = False, outside_input: str = "") -> ReadPolicy:
     """An empty `allowed_uris` allows any location, except with `trusted_only` and for references from outside."""
     with about("[refpass] allowed_uris"):
-        allowed = [uri.parse(entry).uri for entry in _listed(get("allowed_uris"))]
-    return ReadPolicy([*allowed, base().uri], trusted_only or bool(allowed), outside_input)
+        allowed = [uri.parse(entry) for entry in _listed(get("allowed_uris"))]
+    trusted = [(each.uri, with_connection(each).conn_id) for each in (*allowed, base())]
+    return ReadPolicy(trusted, trusted_only or bool(allowed), outside_input)
 
 
 def threshold() -> int:

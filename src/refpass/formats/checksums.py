@@ -21,6 +21,10 @@ def checksum(data: Buffer) -> str:
     return f"xxh3:{xxh3_64_hexdigest(data)}"
 
 
+def _digests(data: memoryview) -> bytes:
+    return b"".join([xxh3_64_digest(data[at : at + BLOCK]) for at in range(0, len(data), BLOCK)])
+
+
 class Source(Protocol):
     """One stored file, and the entry of a reference or manifest that describes it."""
 
@@ -86,13 +90,14 @@ class Sink(io.RawIOBase):
         return len(view)
 
     def _hash_blocks(self, view: memoryview, blocks: bytearray) -> None:
-        start = 0
-        for stop in range(BLOCK - self._size % BLOCK, len(view) + 1, BLOCK):
-            self._open_block.update(view[start:stop])
-            blocks += self._open_block.digest()
-            self._open_block.reset()
-            start = stop
-        self._open_block.update(view[start:])
+        first_end = BLOCK - self._size % BLOCK
+        self._open_block.update(view[:first_end])
+        if first_end > len(view):
+            return
+        blocks += self._open_block.digest()
+        last_start = len(view) - (len(view) - first_end) % BLOCK
+        blocks += _digests(view[first_end:last_start])
+        self._open_block = xxh3_64(view[last_start:])
 
     def start_blocks(self) -> None:
         self._blocks = bytearray()
@@ -162,7 +167,7 @@ class BlockReader(io.RawIOBase):
     def _verified(self, start: int, stop: int) -> bytes:
         first, end = start // BLOCK, min(-(-stop // BLOCK) * BLOCK, self._tail_start)
         data = memoryview(self._source.unverified(first * BLOCK, end))
-        found = b"".join(xxh3_64_digest(data[at : at + BLOCK]) for at in range(0, end - first * BLOCK, BLOCK))
-        if found != self._blocks[first * _DIGEST : first * _DIGEST + len(found)]:
+        found = _digests(data)
+        if len(data) != end - first * BLOCK or found != self._blocks[first * _DIGEST : first * _DIGEST + len(found)]:
             raise self._source.mismatch()
         return bytes(data[start - first * BLOCK : stop - first * BLOCK])

@@ -37,6 +37,6 @@ class Resolver:
             self._policy.enforce_inline(ref["checksum"])
             return inline.stored_value(ref)
         location = uri.parse(ref["path"])
+        location = location._replace(conn_id=ref.get("conn_id", location.conn_id))
         self._policy.enforce(location, path=ref["path"], checksum=ref["checksum"])
-        store = self.open_store(location._replace(conn_id=ref.get("conn_id", location.conn_id)))
-        return StoredValue(ref, location.uri, store)
+        return StoredValue(ref, location.uri, self.open_store(location))

@@ -23,6 +23,7 @@ Sent = Callable[[int], None]
 
 _CHUNK = 16 * 2**20
 _SMALL_CHUNK = 2**20
+_SFTP_CHUNK = 32 * 2**10
 _TIMES = ("LastModified", "last_modified", "updated", "mtime", "modify", "modificationTime", "created")
 
 
@@ -101,8 +102,11 @@ class _Sftp(Dialect):
 
     def read(self, fs: FileSystem, uri: str, start: int, stop: int) -> bytes:
         with fs.open(uri, "rb") as file:
-            length = min(stop, file.stat().st_size) - start
-            return b"".join(file.readv([(start, length)])) if length > 0 else b""
+            stop = min(stop, file.stat().st_size)
+            return b"".join(file.readv([(at, min(_SFTP_CHUNK, stop - at)) for at in range(start, stop, _SFTP_CHUNK)]))
+
+    def _put(self, fs: FileSystem, path: str, source: Any, sent: Sent) -> None:
+        fs.ftp.putfo(source, path, callback=_counting(sent))
 
 
 class _Ftp(Dialect):
@@ -176,14 +180,9 @@ class _Objects(Dialect):
             fs.pipe_file(uri, content)
             sent(len(content))
             return
-        done = 0
-
-        def advanced(size: int | None, value: int, **_: object) -> None:
-            nonlocal done
-            sent(value - done)
-            done = value
-
-        fs.put_file(content, uri, callback=Callback(hooks={"refpass": advanced}), **self._upload_options)
+        count = _counting(sent)
+        callback = Callback(hooks={"refpass": lambda size, value, **_: count(value)})
+        fs.put_file(content, uri, callback=callback, **self._upload_options)
 
     def remove(self, fs: FileSystem, uri: str) -> None:
         fs.rm_file(uri)
@@ -233,6 +232,18 @@ class _Azure(_Objects):
             ObjectInfo(folder + blob.name[len(key) :], blob.size, blob.last_modified.timestamp()) for blob in files
         ]
         return found, going_on or None
+
+
+def _counting(sent: Sent) -> Callable[..., None]:
+    """For a client that reports the total so far."""
+    done = 0
+
+    def count(total: int, *_: object) -> None:
+        nonlocal done
+        sent(total - done)
+        done = total
+
+    return count
 
 
 def _is_azure_folder(blob: Any) -> bool:

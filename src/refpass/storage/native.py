@@ -30,7 +30,7 @@ _ENCRYPTION = {
 _VARIABLES = re.compile(
     "AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY|SESSION_TOKEN|(DEFAULT_)?(REGION|PROFILE)|ENDPOINT_URL(_S3|_STS)?|CONFIG_FILE"
     "|SHARED_CREDENTIALS_FILE|ROLE_.*|WEB_IDENTITY_TOKEN_FILE|STS_.*|CONTAINER_.*|EC2_METADATA_.*|METADATA_SERVICE_.*"
-    "|MAX_ATTEMPTS|RETRY_MODE|EXECUTION_ENV|BATCH_.*|ACCOUNT_ID|DEFAULT_OUTPUT|PAGER)"
+    "|MAX_ATTEMPTS|RETRY_MODE|EXECUTION_ENV|BATCH_.*|ACCOUNT_ID|CA_BUNDLE|DEFAULT_OUTPUT|PAGER)"
 )
 _PROFILE_LINES = re.compile(
     "aws_(access_key_id|secret_access_key|session_token)|region|endpoint_url|role_.*|source_profile|external_id"
@@ -81,14 +81,22 @@ def refuse_unknown(options: Mapping[str, Any]) -> None:
         *(given.get("s3_additional_kwargs") or {}).keys() - _ENCRYPTION.keys(),
         *(name for name, value in os.environ.items() if name.startswith("AWS_") and not _VARIABLES.fullmatch(name)),
     ]
-    # obstore would trust an authority beside those of the system, where botocore trusts it alone.
-    verify = of_client.get("verify")
-    if not isinstance(os.environ.get("REQUESTS_CA_BUNDLE") if verify is None else verify, bool | None):
-        unknown += ["an authority of its own"] if not _endpoint(given).startswith("http:") else []
+    if _has_own_authority(of_client.get("verify")) and not is_plain_http(given):
+        unknown.append("an authority of its own")
     if not _is_usable:
         unknown.append("a fork")
     if unknown:
         raise NotHonoured(unknown[0])
+
+
+def _has_own_authority(verify: object) -> bool:
+    """obstore could trust one only beside those of the system, where botocore trusts it alone."""
+    bundle = os.environ.get("AWS_CA_BUNDLE") or os.environ.get("REQUESTS_CA_BUNDLE") if verify is None else verify
+    if isinstance(bundle, bool | None):
+        return False
+    import ssl
+
+    return os.path.realpath(str(bundle)) != os.path.realpath(ssl.get_default_verify_paths().cafile or "")
 
 
 def _settings(bucket: str, options: Mapping[str, Any], get_session: GetSession | None, timeout: float) -> Any:

@@ -1,7 +1,7 @@
 """One stored file, read only through checks against the entry that describes it."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -86,9 +86,10 @@ class VerifiedFile:
             raise
         except StorageError:
             # Stores refuse a range that starts past the end, as any range of an empty file does.
-            self.check_size()
-            if start >= self.entry["size"]:
-                return b""
+            with suppress(StorageError):  # the first error has the store's code, which a HEAD lacks
+                self.check_size()
+                if start >= self.entry["size"]:
+                    return b""
             raise
 
     def check_size(self) -> None:

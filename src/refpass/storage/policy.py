@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from refpass.errors import ConfigError
+from refpass.errors import ConfigError, brief
 from refpass.storage import uri
 from refpass.storage.uri import Location
 
@@ -14,16 +14,26 @@ from refpass.storage.uri import Location
 class ReadPolicy:
     """Which locations may be read. The default allows any."""
 
-    trusted: Sequence[str] = ()  # base_uri and allowed_uris
+    trusted: Sequence[tuple[str, str | None]] = ()  # base_uri and allowed_uris, each with its connection
     trusted_only: bool = False
     outside_input: str = ""  # a reference that appears in this text is read only from a trusted location
 
     def enforce(self, location: Location, *, path: str = "", checksum: str = "") -> None:
-        must_be_trusted = self.trusted_only or self._came_from_outside(path, checksum)
-        if must_be_trusted and not uri.is_below(location.uri, self.trusted):
+        is_from_outside = self._came_from_outside(path, checksum)
+        if not (self.trusted_only or is_from_outside):
+            return
+        connections = [conn_id for prefix, conn_id in self.trusted if uri.is_below(location.uri, [prefix])]
+        if not connections:
             raise ConfigError(
                 f"{location.uri} is not below [refpass] base_uri or allowed_uris, so it is not read. "
                 "If that location is trusted, add it to allowed_uris."
+            )
+        if is_from_outside and location.conn_id not in (None, *connections):
+            entry = location.root.replace("://", f"://{location.conn_id}@")
+            raise ConfigError(
+                f"this reference came from outside a task, and names the connection {brief(location.conn_id)}, "
+                f"which is not the one for {location.uri}. Remove its conn_id. "
+                f"If that connection is trusted, add {entry}/<prefix> to [refpass] allowed_uris."
             )
 
     def _came_from_outside(self, path: str, checksum: str) -> bool:
@@ -38,7 +48,9 @@ class ReadPolicy:
 
     def enforce_inline(self, checksum: str) -> None:
         if checksum in self.outside_input:
-            raise ConfigError("a tagged value in the run's conf or params is not decoded. Pass plain JSON there.")
+            raise ConfigError(
+                "a tagged value from outside a task, as in the run's conf, is not decoded. Pass plain JSON there."
+            )
 
 
 ANYWHERE = ReadPolicy()

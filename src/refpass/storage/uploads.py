@@ -123,16 +123,23 @@ class _S3fsChunks:
 class _Upload:
     def __init__(self, natively: Natively, request: Request, pool: threads.Pool, size: int | None) -> None:
         self._natively, self._request, self._pool, self._size = natively, request, pool, size
-        self._held = io.BytesIO()  # its `getvalue` makes no copy
+        # Until there is too much for one request, the pieces are kept as they come. obstore sends them without a copy.
+        self._pieces: list[bytes] = []
+        self._room, self._held = _ONE_REQUEST, io.BytesIO()
         self.chunks: _NativeChunks | _S3fsChunks | None = None
 
     def write(self, data: Buffer) -> None:
         rest = memoryview(data).cast("B")
-        if self.chunks is None and self._held.tell() + len(rest) > _ONE_REQUEST:
+        if self.chunks is None and len(rest) <= self._room:
+            self._pieces.append(bytes(data))
+            self._room -= len(rest)
+            return
+        if self.chunks is None:
             self.chunks = self._begin_chunks()
-            earlier, self._held = self._held.getvalue(), io.BytesIO()
-            self.write(earlier)
-        while self.chunks and len(rest) >= (room := self.chunks.chunk_size() - self._held.tell()):
+            earlier, self._pieces = self._pieces, []
+            for piece in earlier:
+                self.write(piece)
+        while len(rest) >= (room := self.chunks.chunk_size() - self._held.tell()):
             self._held.write(rest[:room])
             chunk, self._held, rest = self._held.getvalue(), io.BytesIO(), rest[room:]
             self.chunks.send(chunk)
@@ -147,16 +154,15 @@ class _Upload:
         return _S3fsChunks(self._request, self._pool, chunk_size)
 
     def finish(self) -> None:
-        held = self._held.getvalue()
         if self.chunks:
-            if held:
-                self.chunks.send(held)
+            if self._held.tell():
+                self.chunks.send(self._held.getvalue())
             self.chunks.finish()
             return
         try:
-            self._natively(lambda client, key, _: client.put(key, held, use_multipart=False))
+            self._natively(lambda client, key, _: client.put(key, iter(self._pieces), use_multipart=False))
         except UseS3fs:
-            self._request("put_object", Body=held)
+            self._request("put_object", Body=b"".join(self._pieces))
 
 
 @contextmanager

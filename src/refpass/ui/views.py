@@ -50,7 +50,7 @@ def within(seconds: float, describe: Callable[[Ref, Resolver], View], ref: Ref) 
 def _explained(describe: Callable[[Ref, Resolver], View], ref: Ref, stop: Event) -> View:
     try:
         policy = settings.read_policy(trusted_only=True)
-        if not is_inline(ref) and not uri.is_below(path := uri.parse(ref["path"]).uri, policy.trusted):
+        if not is_inline(ref) and not uri.is_below(path := uri.parse(ref["path"]).uri, dict(policy.trusted)):
             return {"not_allowed": path.rpartition("/")[0] + "/"}
         with registry.without_loading():
             return describe(ref, Resolver(partial(connections.open_store, stop=stop), policy, settings.relocated))

@@ -62,6 +62,15 @@ def _as_event(event: Any) -> Event:
     return Event(event.timestamp, event.extra or {}, *source, getattr(event, "partition_key", None))
 
 
+def extras_from_outside(context: Context) -> list[dict[str, Any]]:
+    """Those of the events that started the run and that no task emitted, such as one posted over REST."""
+    run_type = getattr(context.get("dag_run"), "run_type", "")
+    if not str(getattr(run_type, "value", run_type)).endswith("_triggered"):  # which spares Airflow 2 a query
+        return []
+    by_asset = context.get("triggering_dataset_events" if is_airflow_2() else "triggering_asset_events") or {}
+    return [event.extra for events in by_asset.values() for event in events if not event.source_task_id]
+
+
 def latest_events(asset: Any, count: int) -> list[Event]:
     """The newest first."""
     if is_airflow_2():

@@ -19,16 +19,9 @@ def resolver(policy: ReadPolicy = ANYWHERE) -> Resolver:
     return Resolver(open_store, policy, settings.relocated)
 
 
-def with_connection(location: Location) -> Location:
-    """With the connection that is used for it, if any."""
-    if not location.scheme.needs_credentials:
-        return location._replace(conn_id=None)
-    return location._replace(conn_id=location.conn_id or _default_connection(location))
-
-
 def open_store(location: Location, stop: Event | None = None) -> Store:
     """Setting `stop` ends every wait for the store. In a task, so does a SIGTERM."""
-    location = with_connection(location)
+    location = settings.with_connection(location)
     context, connection = compat.current_context(), None
     if location.conn_id:
         is_on_a_loop = _is_on_an_event_loop()
@@ -50,11 +43,3 @@ def _is_on_an_event_loop() -> bool:
         return asyncio.get_running_loop().is_running()
     except RuntimeError:
         return False
-
-
-def _default_connection(location: Location) -> str | None:
-    """The configured connection, unless `base_uri` shows that it is for another kind of store."""
-    base = settings.base()
-    if not base.is_local and base.scheme != location.scheme:
-        return None
-    return base.conn_id or settings.get("conn_id") or None

@@ -5,6 +5,7 @@ from datetime import datetime
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from refpass.airflow import connections, settings
 from refpass.airflow.compat import Context, assets, runs
 from refpass.airflow.compat.assets import EXTRA_KEY, Event
 from refpass.airflow.compat.runs import Run, Runs, States
@@ -13,9 +14,12 @@ from refpass.airflow.history.index import partition_name
 from refpass.airflow.history.previous import Earlier, Origin, Previous
 from refpass.airflow.history.series import Reader, Result, Step
 from refpass.errors import ConfigError, EmptyData, MissingData
+from refpass.handoff import xcom
 from refpass.handoff.annotations import ArgumentSpec
 from refpass.handoff.incoming import FanIn
+from refpass.reference import from_line, is_ref
 from refpass.storage.store import log
+from refpass.values import walk
 
 PAGE = 20
 
@@ -122,10 +126,21 @@ def of_argument(asset: Any, wanted: ArgumentSpec, context: Context) -> Earlier:
             f"{len(found):,} events of the asset {name!r} have data for it, and its annotation takes only one. "
             "Annotate it as a list."
         )
+    for event in found:
+        if not event.task_id:
+            _enforce_rule_for_outside_input(event.extra[EXTRA_KEY])
     values = [event.extra[EXTRA_KEY] for event in found]
     origins = [Origin(each.dag_id or "", each.run_id or "", each.task_id or "", RETURN_KEY) for each in found]
     value = FanIn(values) if found and wanted.takes_rows else next(iter(values), None)
     return Earlier(value, list(dict.fromkeys(origins)), is_asset=True)
+
+
+def _enforce_rule_for_outside_input(attached: Any) -> None:
+    """Anyone who may post an event chooses its `extra`. It need not be one that started this run."""
+    resolver = connections.resolver(settings.read_policy(outside_input=repr(attached)))
+    for each in walk.find(xcom.bare(attached), lambda item: is_ref(item) or isinstance(item, str)):
+        if ref := each if is_ref(each) else from_line(each):
+            resolver.resolve(ref)
 
 
 def _of_one_partition(asset: Any, events: list[Event], which: str | None) -> list[Event]:

@@ -203,7 +203,7 @@ class _Call:
 
 def _target(location: Location, suffix: str) -> Target:
     prefix = location.uri if suffix else uri.join(location.uri, "")
-    return Target(prefix, suffix, connections.with_connection(location).conn_id)
+    return Target(prefix, suffix, settings.with_connection(location).conn_id)
 
 
 def _image_of(task: Operator) -> str:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from refpass.airflow import compat, connections, settings, stored
-from refpass.airflow.compat import Context, xcoms
+from refpass.airflow.compat import Context, assets, xcoms
 from refpass.airflow.runtime import running
 from refpass.airflow.stored import Stored
 from refpass.errors import ConfigError, about
@@ -30,9 +30,10 @@ def policy(context: Context | None) -> ReadPolicy:
 
 
 def _outside_input(context: Context) -> str:
-    """Whoever triggers a run writes these, and a reference in them can reach a reader in many ways."""
+    """Whoever triggers a run or posts an event writes these. A reference in them can reach a reader in many ways."""
     params = context.get("params") or {}
-    return repr([getattr(context.get("dag_run"), "conf", None), {name: params[name] for name in params}])
+    conf = getattr(context.get("dag_run"), "conf", None)
+    return repr([conf, {name: params[name] for name in params}, assets.extras_from_outside(context)])
 
 
 def data_of(found: list[Stored]) -> list[Any]:

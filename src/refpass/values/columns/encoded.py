@@ -76,10 +76,14 @@ class EncodedTable:
 
     def complete_columns(self) -> frozenset[str]:
         """The columns that have no missing value, among those for which that is quick to find out."""
-        arrays = {name: data for name, data in self.columns.items() if isinstance(data, np.ndarray)}
-        return frozenset(
-            name for name, data in arrays.items() if data.flags.c_contiguous and not to_array(data).null_count
-        )
+
+        def is_complete(data: Any) -> bool:
+            if isinstance(data, np.ndarray):
+                return data.flags.c_contiguous and not to_array(data).null_count
+            is_arrow = isinstance(data, pa.Array | pa.ChunkedArray)
+            return is_arrow and pa.types.is_primitive(data.type) and len(data) > 0 and not data.null_count
+
+        return frozenset(name for name, data in self.columns.items() if is_complete(data))
 
     def variable_bytes(self, rows: range) -> int:
         """The bytes of these rows in the columns whose cells differ in size."""
