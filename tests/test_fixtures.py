@@ -2,6 +2,7 @@
 
 import json
 import os
+from decimal import Decimal
 from pathlib import Path
 
 import fsspec
@@ -77,6 +78,17 @@ def test_a_history_note_opens():
     (entry,) = Index(LocalStore(), str(FOLDER / "v2/merging")).entries("merge")
     assert (entry.run_id, entry.time.day, entry.notes.keep) == ("manual__2026-01-01T00:00:00+00:00", 1, 2)
     assert entry.notes.has("return_value") and entry.notes.profile[""].columns == {"day": ["int64"]}
+
+
+def test_an_xcom_row_of_version_3_opens(monkeypatch):
+    monkeypatch.chdir(FOLDER / "v3")
+    row = json.loads(Path("xcom_row.json").read_text())
+    assert refpass.load(row) == {"orders": RECORDS, "price": Decimal("1.50")}
+
+
+def test_the_history_of_version_3_opens():
+    entries = list(Index(LocalStore(), str(FOLDER / "v3/totals")).entries("add", -1))
+    assert [entry.notes.rows["return_value"] for entry in sorted(entries, key=lambda entry: entry.time)] == [1, 2]
 
 
 def test_names_are_known_again(refs):

@@ -117,7 +117,7 @@ def _references(given: object) -> object:
 
 def _open(location: uris.Location, options: Mapping[str, Any] | None) -> Store:
     if location.conn_id is None or options is not None:
-        return opening.open_store(location._replace(conn_id=None), options)
+        return opening.open_store(location, options)
     from refpass.airflow import compat, connections
 
     compat.allow_import_without_database()

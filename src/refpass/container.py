@@ -8,9 +8,10 @@ import inspect
 import logging
 import sys
 import traceback
-from collections.abc import AsyncIterator, Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -28,7 +29,7 @@ from refpass.handoff.publishing import OpenDestination, Publisher
 from refpass.handoff.resolver import Resolver
 from refpass.reference import Ref
 from refpass.storage import opening, uri
-from refpass.storage.store import Store, log
+from refpass.storage.store import log
 from refpass.transfer import inline, private
 from refpass.transfer.copies import Copies
 from refpass.transfer.destination import Destination
@@ -60,7 +61,7 @@ class _Call:
         with about(f"task {order['task_id']!r}"):
             self._plan = plan = msgspec.convert(_fetched(order["plan"]), Plan)
         self._subject = f"task {plan.instance.task_id!r}"
-        self._resolver = Resolver(self._open, plan.policy, plan.relocation.apply)
+        self._resolver = Resolver(partial(opening.open_store, timeout=plan.timeout), plan.policy, plan.relocation.apply)
 
     def run(self) -> Any:
         """The result if it goes back in Airflow's way, and else None."""
@@ -109,10 +110,7 @@ class _Call:
             return Publisher(output, signatures.spec_of(self._function, "return"), plan.task, plan.drift, self)
 
     def _publish(self, value: Any, publisher: Publisher) -> None:
-        if isinstance(value, AsyncIterator):
-            value = generators.synchronous(value)
-        if isinstance(value, Generator):
-            value = generators.without_metadata(value, None)
+        value = generators.as_result(value, None)
         if publisher.fails_airflows_check(value):
             raise ConfigError("with multiple_outputs it must return a dict whose keys are text. Remove that option.")
         if published := publisher.publish(value):
@@ -124,9 +122,6 @@ class _Call:
     def _output(self) -> OutputPlan:
         assert self._plan.output is not None
         return self._plan.output
-
-    def _open(self, location: uri.Location) -> Store:
-        return opening.open_store(location._replace(conn_id=None), timeout=self._plan.timeout)
 
     def _destination(self, target: Target, key: str) -> Destination:
         store = self._resolver.open_store(uri.parse(target.uri))
@@ -140,8 +135,8 @@ class _Call:
             self._report.passed_on += outline.refs(value)
         return publishing.send(value, write, open_destination)
 
-    def read(self, ref: Ref) -> Any:
-        return Receiver("the result", self._resolver, self._copies).receive(ref, AS_STORED)
+    def read(self, ref: Ref, mode: Mode) -> Any:
+        return Receiver("the result", self._resolver, self._copies, mode=mode).receive(ref, AS_STORED)
 
     def with_dag_facts(self, write: Write, key: str) -> Write:
         map_limit, is_unpacked = self._output.mappings.get(key, (None, False))
@@ -158,8 +153,7 @@ def _fetched(given: Any) -> Any:
     """What was too large for the container's environment, the worker has put into the store."""
     if not job.is_marked(given, job.STORED):
         return given
-    resolver = Resolver(lambda location: opening.open_store(location._replace(conn_id=None)))
-    return resolver.resolve(given[job.STORED]).whole()
+    return Resolver(opening.open_store).resolve(given[job.STORED]).whole()
 
 
 @contextmanager

@@ -86,6 +86,14 @@ class ArgumentSpec:
         return all(each.is_table or (each.takes_rows and each.member().needs_tables) for each in options)
 
     @property
+    def is_loose(self) -> bool:
+        """Whether it may be wrong and do no harm, as the `dict`, `list` and scalar types of real DAGs often are."""
+        if self.is_table or self.needs_tables:
+            return False
+        options = (self, *self.alternatives)
+        return not all(each.shape in (Shape.PATH, Shape.ITERATOR) or models.is_model(each.origin) for each in options)
+
+    @property
     def is_data(self) -> bool:
         return self.shape is not Shape.OTHER or self.origin is tuple
 

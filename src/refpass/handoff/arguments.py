@@ -51,7 +51,7 @@ class Receiver:
         store: Callable[[Any], Ref] | None = None,
         mode: classes.Mode = classes.Mode.ANNOTATED,
     ) -> None:
-        """Without `strict`, a value that cannot meet its annotation keeps its own type, with a warning.
+        """Without `strict`, a value that cannot meet a loose annotation keeps its own type, with a warning.
 
         `store` makes a file of a small value whose reference is asked for.
         """
@@ -151,7 +151,7 @@ class Receiver:
 
     def _unmet(self, data: Any, spec: ArgumentSpec) -> None:
         fact = f"a {tables.type_of(data)} cannot become a {getattr(spec.origin, '__name__', spec.origin)}"
-        if self._strict or spec.is_table or spec.needs_tables:
+        if self._strict or not spec.is_loose:
             raise LossyValue(f"{fact}. Ask for another type, or for none to get the stored one.")
         remedy = "Correct the annotation" + (", or use refpass.Ref for the reference" if spec.origin is dict else "")
         log.warning("%s: %s, so it stays as it is. %s.", self._subject, fact, remedy)

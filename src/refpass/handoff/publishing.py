@@ -12,8 +12,10 @@ from refpass.handoff import outline, results, separating, validating, xcom
 from refpass.handoff.annotations import ArgumentSpec
 from refpass.handoff.options import RETURN_KEY, Output, Write
 from refpass.reference import WRITTEN_BY_A_TASK, Ref, is_ref
+from refpass.storage import uri
 from refpass.transfer.destination import Destination, WriteOptions
 from refpass.values import models, tables
+from refpass.values.classes import Mode
 
 if TYPE_CHECKING:
     from refpass.handoff.drift import DriftCheck
@@ -31,6 +33,7 @@ class TaskFacts:
     all_keys: bool  # multiple_outputs was asked for, and not inferred
     is_mapped: bool
     has_events: bool
+    uri: str | None  # its own, rendered
 
 
 class Host(Protocol):
@@ -42,7 +45,7 @@ class Host(Protocol):
     def send(self, value: Any, write: Write, open_destination: OpenDestination) -> Any:
         """As this module's `send`."""
 
-    def read(self, ref: Ref) -> Any: ...
+    def read(self, ref: Ref, mode: Mode) -> Any: ...
 
     def with_dag_facts(self, write: Write, key: str) -> Write: ...
 
@@ -160,12 +163,13 @@ class Publisher:
         return [key for key in keys if key in asked]
 
     def _passed_on(self, ref: Any) -> Any:
-        """A returned reference travels as itself, and its data is read only to be checked or cut into chunks."""
+        """A returned reference travels as itself, unless the task's options ask for its data in another form."""
         output = self._output
-        if output.chunk_rows or output.contract.has_checks or self._drift:
-            data = self._host.read(ref)
-            if output.chunk_rows:
-                return data
+        is_elsewhere = self._task.uri and not uri.is_below(str(ref.get("path")), [self._task.uri])
+        if output.chunk_rows or is_elsewhere or output.format not in (None, ref.get("format")):
+            return self._host.read(ref, Mode.EXACT)
+        if output.contract.has_checks or self._drift:
+            data = self._host.read(ref, Mode.IMPORTED)
             output.contract.enforce_check(data)
             if self._drift:
                 self._drift.enforce(data, self._subject)

@@ -45,7 +45,10 @@ def open_store(
     connection: Connection | None = None,
     stop: Event | None = None,
 ) -> Store:
-    """A `connection` takes the place of `options`. Setting `stop` ends every wait for the store."""
+    """A `connection` takes the place of `options`, and the location's own counts only with it.
+
+    Setting `stop` ends every wait for the store.
+    """
     if location.is_local:
         return LocalStore()
     from refpass.storage.remote import RemoteStore
@@ -64,7 +67,8 @@ def open_store(
     renew = connection.renew if connection else None
     reconnect = renew and (lambda: _checked(renew(), location))
     cls = S3Store if location.scheme == schemes.S3 else RemoteStore
-    return cls(client, location.scheme, timeout or seconds(), location.conn_id, reconnect=reconnect, stop=stop)
+    conn_id = location.conn_id if connection else None
+    return cls(client, location.scheme, timeout or seconds(), conn_id, reconnect=reconnect, stop=stop)
 
 
 def _client(location: Location, options: Mapping[str, Any]) -> Any:

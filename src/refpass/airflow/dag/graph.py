@@ -10,8 +10,9 @@ from refpass.airflow.dag.signatures import positional_names
 from refpass.airflow.history.previous import Previous
 from refpass.handoff.options import UNPACKED_FIELDS
 
-# What an f-string makes of `result["path"]`.
-_PULL = re.compile(r"xcom_pull\([^()]*\bkey=['\"](?P<key>\w+)['\"][^()]*\)")
+# What an f-string makes of a result, and what a template is likely to say.
+_PULL = re.compile(r"xcom_pull\([^)]*")
+_KEY = re.compile(r"\bkey=['\"](\w+)['\"]")
 
 
 class Mapping(NamedTuple):
@@ -62,21 +63,23 @@ def asked_keys(producer: Operator) -> set[str]:
 
 def keys_in_text(producer: Operator) -> set[str]:
     """Those that a task has in an f-string, which adds no dependency."""
-    names = (f"'{producer.task_id}'", f'"{producer.task_id}"')
-    texts = (leaf for task in producer.dag.tasks for leaf in _leaves_of(task) if type(leaf) is str)
-    pulls = (pull for text in texts if "xcom_pull" in text for pull in _PULL.finditer(text))
-    return {pull["key"] for pull in pulls if any(name in pull[0] for name in names)}
+    pulls = (pull for task in producer.dag.tasks for pull in _pulls_in_text(task, producer))
+    return {key for pull in pulls for key in _KEY.findall(pull)}
+
+
+def _pulls_in_text(reader: Operator, producer: Operator) -> Iterator[str]:
+    for text in _leaves_of(reader):
+        for pull in _PULL.findall(text) if type(text) is str else ():
+            if f"'{producer.task_id}'" in pull or f'"{producer.task_id}"' in pull:
+                yield pull
 
 
 def later_reader(task: Operator, producer: Operator) -> Operator | None:
     """A task after `task` that takes what `task` takes from the producer."""
 
     def keys_taken_by(reader: Operator) -> set[str]:
-        leaves = list(_leaves_of(reader))
-        keys = {key for leaf in leaves if xcoms.is_xcom_arg(leaf) for key in _keys_in(leaf, producer)}
-        pulls = (pull for text in leaves if type(text) is str for pull in re.findall(r"xcom_pull\([^)]*", text))
-        is_in_a_template = any(re.search(f"['\"]{re.escape(producer.task_id)}['\"]", pull) for pull in pulls)
-        return keys | ({RETURN_KEY} if is_in_a_template else set())
+        keys = {key for leaf in _leaves_of(reader) if xcoms.is_xcom_arg(leaf) for key in _keys_in(leaf, producer)}
+        return keys | {RETURN_KEY for _ in _pulls_in_text(reader, producer)}
 
     own = keys_taken_by(task) or {RETURN_KEY}
     for reader in task.get_flat_relatives(upstream=False):

@@ -36,18 +36,21 @@ def _subclass(base: Any, spec: TaskSpec, **methods: Callable[..., Any]) -> Any:
 def _running_methods(base: Any, spec: TaskSpec) -> dict[str, Callable[..., Any]]:
     """A deferrable operator ends in `resume_execution`, and any other in `execute`."""
 
-    def execute(self: Operator, context: Context, **more: Any) -> Any:
+    def serve(context: Context, run: Callable[[], Any]) -> Any:
+        if spec.function:
+            from refpass.airflow.runtime import containers
+
+            return containers.run(spec, context, run)
         from refpass.airflow.runtime import task_call
 
+        return task_call.call_operator(spec, context, run)
+
+    def execute(self: Operator, context: Context, **more: Any) -> Any:
         more |= tasks.permit_to_execute(base, self)
-        return task_call.call_operator(spec, context, partial(base.execute, self, context=context, **more))
+        return serve(context, partial(base.execute, self, context=context, **more))
 
     def resume_execution(self: Operator, next_method: str, next_kwargs: Any, context: Context) -> Any:
-        from refpass.airflow.runtime import task_call
-
-        return task_call.call_operator(
-            spec, context, partial(base.resume_execution, self, next_method, next_kwargs, context)
-        )
+        return serve(context, partial(base.resume_execution, self, next_method, next_kwargs, context))
 
     return {"execute": execute, "resume_execution": resume_execution}
 
@@ -111,18 +114,6 @@ def around_container(operator: Any, spec: TaskSpec) -> Any:
             raise ConfigError(f"{function.__name__} yields in a container. Add @refpass.output, to store its stream.")
         return base.__new__(cls)
 
-    def execute(self: Operator, context: Context, **more: Any) -> Any:
-        from refpass.airflow.runtime import containers
-
-        more |= tasks.permit_to_execute(base, self)
-        return containers.run(spec, context, partial(base.execute, self, context=context, **more))
-
-    def resume_execution(self: Operator, next_method: str, next_kwargs: Any, context: Context) -> Any:
-        from refpass.airflow.runtime import containers
-
-        resume = partial(base.resume_execution, self, next_method, next_kwargs, context)
-        return containers.run(spec, context, resume, is_resumed=True)
-
     def extract_xcom(self: Operator, *args: Any, **kwargs: Any) -> None:
         """Kept from the pod's operator, which would push it as the result of a pod that then fails."""
         self.__dict__[POD_ANSWER] = base.extract_xcom(self, *args, **kwargs)
@@ -131,8 +122,8 @@ def around_container(operator: Any, spec: TaskSpec) -> Any:
         source = _without_our_decorators(base.get_python_source(self), spec, tasks.label(base))
         return source + _CONTAINER_SCRIPT.format(name=function.__name__)
 
-    methods = (__new__, execute, resume_execution, extract_xcom, get_python_source)
-    return _subclass(base, spec, **{method.__name__: method for method in methods})
+    own = {"__new__": __new__, "extract_xcom": extract_xcom, "get_python_source": get_python_source}
+    return _subclass(base, spec, **own, **_running_methods(base, spec))
 
 
 def code_for_container(spec: TaskSpec) -> dict[str, Any]:

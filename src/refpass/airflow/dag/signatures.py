@@ -1,7 +1,7 @@
 """The parameters and annotations of a task's function."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from refpass.airflow.dag.spec import Function, layers
@@ -66,3 +66,16 @@ def split(named: dict[str, Any], positional: int) -> tuple[tuple[Any, ...], dict
     """The first arguments by position, and the rest by name."""
     pairs = list(named.items())
     return tuple(value for _, value in pairs[:positional]), dict(pairs[positional:])
+
+
+def by_name(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    named = dict(zip(positional_names(function, len(args)), args, strict=True))
+    if twice := named.keys() & kwargs.keys():
+        inspect.signature(function).bind_partial(*args, **dict.fromkeys(twice))  # Python's own error
+    return named | dict(kwargs)
+
+
+def defaults(function: Function) -> dict[str, Any]:
+    return {
+        each.name: each.default for each in _signature(function).parameters.values() if each.default is not each.empty
+    }

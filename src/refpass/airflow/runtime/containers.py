@@ -1,6 +1,5 @@
 """The worker's side of a decorated `@task.docker` or `@task.kubernetes`. Only references pass through it."""
 
-import inspect
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -35,11 +34,11 @@ _ARGUMENT_BYTES = 64 * 2**10
 _OWN_CREDENTIALS = "A container uses its own credentials and endpoint, and not Airflow's connections."
 
 
-def run(spec: TaskSpec, context: Context, start: Callable[[], Any], *, is_resumed: bool = False) -> Any:
+def run(spec: TaskSpec, context: Context, start: Callable[[], Any]) -> Any:
     """`start` is the provider's own `execute`, or its `resume_execution` after a deferral."""
     call = _Call(spec, context)
     try:
-        return call.finish(call.with_report(start, None if is_resumed else call.order()))
+        return call.finish(call.with_report(start, None if tasks.is_resumed(context["ti"]) else call.order()))
     finally:
         call.inputs.copies.remove()
 
@@ -60,8 +59,7 @@ class _Call:
         self._task.op_args, self._task.op_kwargs = signatures.split(shown, self._positional)
         self._output = None
         if spec.output:
-            parameters = inspect.signature(self._function).parameters.values()
-            named = {each.name: each.default for each in parameters if each.default is not each.empty} | shown
+            named = signatures.defaults(self._function) | shown
             self._output = TaskOutput(spec.output, context, named, AS_STORED, all_keys=spec.all_keys)
 
     def _shown_in_templates(self) -> dict[str, Any]:

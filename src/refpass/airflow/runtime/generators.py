@@ -11,7 +11,14 @@ from refpass.errors import ConfigError, LossyValue
 from refpass.transfer.batches import put_back
 
 
-def without_metadata(generator: Generator[Any, Any, Any], context: Context) -> Any:
+def as_result(value: Any, context: Context | None) -> Any:
+    """What a function with `output` returned, with a generator of either kind as a plain stream."""
+    if isinstance(value, AsyncIterator):
+        value = _synchronous(value)
+    return _without_metadata(value, context) if isinstance(value, Generator) else value
+
+
+def _without_metadata(generator: Generator[Any, Any, Any], context: Context) -> Any:
     """The stream of what is not Airflow's Metadata. If there is none, the generator's return value is the result."""
     run = _Run(generator, context)
     if not run.has_data:
@@ -71,7 +78,7 @@ class _Run:
             del item
 
 
-def synchronous(items: AsyncIterator[Any]) -> Generator[Any, None, None]:
+def _synchronous(items: AsyncIterator[Any]) -> Generator[Any, None, None]:
     loop = asyncio.new_event_loop()
     try:
         while True:

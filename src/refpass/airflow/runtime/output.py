@@ -12,19 +12,19 @@ from refpass.airflow.compat.assets import EXTRA_KEY, is_asset, outlet_extras
 from refpass.airflow.compat.xcoms import RETURN_KEY
 from refpass.airflow.dag import graph
 from refpass.airflow.history import cleaning
-from refpass.airflow.runtime import running, sending, uri_template
-from refpass.airflow.runtime.inputs import TaskInputs
+from refpass.airflow.runtime import reading, running, sending, uri_template
 from refpass.airflow.serializer import Trial
 from refpass.errors import ConfigError, LossyValue, about
 from refpass.handoff import outline, publishing
-from refpass.handoff.annotations import ArgumentSpec
+from refpass.handoff.annotations import AS_STORED, ArgumentSpec
+from refpass.handoff.arguments import Receiver
 from refpass.handoff.contracts import Skip
 from refpass.handoff.options import Output, Write
 from refpass.handoff.publishing import OpenDestination, Published, Publisher, TaskFacts
 from refpass.reference import Ref, is_ref
 from refpass.storage import uri
-from refpass.storage.store import log
 from refpass.transfer.destination import Destination
+from refpass.values.classes import Mode
 
 
 class TaskOutput:
@@ -70,6 +70,7 @@ class TaskOutput:
             all_keys=self._all_keys,
             is_mapped=xcoms.row_of(self._ti, RETURN_KEY).map_index >= 0,
             has_events=any(True for _ in outlet_extras(self._context)),
+            uri=self._own.uri if self._own else None,
         )
 
     def _publisher(self) -> Publisher:
@@ -115,8 +116,6 @@ class TaskOutput:
                 self.note_references(published.attached)
             self._spare([result.value, published.attached], always=self._outlives_the_run(published))
             self._spare([each.value for each in published.keys.values()], always=False)
-        if published.is_passed_on and self._own and not uri.is_below(str(result.value.get("path")), [self._own.uri]):
-            log.warning("%s returned a reference, so nothing is written to %s.", self._subject, self._own.uri)
 
         task.multiple_outputs = False  # the keys are pushed here, each as it is stored
         for key, member in published.keys.items():
@@ -167,9 +166,10 @@ class TaskOutput:
         if self._recorder:
             self._recorder.add_references(value)
 
-    def read(self, ref: Ref) -> Any:
-        self._inputs = TaskInputs(self._context)  # a copy that it makes lasts as long as it does
-        return self._inputs.resolve("the result", ref)
+    def read(self, ref: Ref, mode: Mode) -> Any:
+        return Receiver("the result", reading.resolver(self._context), running.copies(), mode=mode).receive(
+            ref, AS_STORED
+        )
 
     def with_dag_facts(self, write: Write, key: str) -> Write:
         return sending.with_dag_facts(write, self._context, key)

@@ -3,7 +3,7 @@
 import asyncio
 import atexit
 import inspect
-from collections.abc import AsyncIterator, Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
@@ -69,9 +69,7 @@ class _Call:
         if spec.function is None:
             fields = {name: getattr(task, name, None) for name in task.template_fields}
             return TaskOutput(output, self._context, fields, AS_STORED, all_keys=spec.all_keys)
-        parameters = inspect.signature(spec.function).parameters.values()
-        named = {p.name: p.default for p in parameters if p.default is not p.empty} | self.kwargs
-        named |= zip(signatures.positional_names(spec.function, len(self.args)), self.args, strict=True)
+        named = signatures.defaults(spec.function) | signatures.by_name(spec.function, self.args, self.kwargs)
         promised = signatures.spec_of(spec.function, "return", spec.local_names)
         return TaskOutput(output, self._context, named, promised, all_keys=spec.all_keys)
 
@@ -120,10 +118,7 @@ class _Call:
     def finish(self, value: Any) -> Any:
         if self._output is None:
             return value
-        if isinstance(value, AsyncIterator):
-            value = generators.synchronous(value)
-        if isinstance(value, Generator):
-            value = generators.without_metadata(value, self._context)
+        value = generators.as_result(value, self._context)
         return self._output.of_function(value) if self._spec.function else self._output.publish(value)
 
 
