@@ -14,7 +14,7 @@ from refpass.airflow.provider import OPTIONS
 from tests.rig import airflow, database, policies
 from tests.rig.servers import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page, language):
@@ -58,9 +58,11 @@ def test_commands_json_and_links_are_valid(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
 
 
-def test_every_setting_and_field_is_documented():
-    for page, names in (("storage", OPTIONS), ("format", refpass.Ref.__annotations__)):
-        assert set(names) <= set(re.findall(r"`(\w+)`", (ROOT / f"docs/{page}.md").read_text()))
+def test_every_setting_is_documented():
+    assert set(OPTIONS) <= set(re.findall(r"`(\w+)`", (ROOT / "docs/storage.md").read_text()))
+
+
+def test_the_example_of_a_reference_is_valid():
     assert reference.validate(json.loads(blocks(ROOT / "docs/format.md", "json")[0]))
 
 
@@ -76,7 +78,7 @@ def test_the_s3_policy_allows_everything_below_the_prefix_and_nothing_else(minio
 
 def test_the_s3_lifecycle_rule_expires_only_the_prefix(minio):
     fs, name = minio.fs, minio.uri.removeprefix("s3://")
-    rules = json.loads(blocks(ROOT / "docs/lifecycle.md", "json")[0])
+    rules = json.loads((ROOT / "examples/lifecycle/s3.json").read_text())
     fs.call_s3("put_bucket_lifecycle_configuration", Bucket=name, LifecycleConfiguration=rules)
     expires = []
     for prefix in ("refpass", "reports"):

@@ -41,7 +41,7 @@ class _Core(TypedDict):
 class Ref(_Core, total=False):
     """Where a value is stored, and what a reader must find there. It is a plain dict.
 
-    Annotate an argument as `Ref` to get the reference, and not the data. docs/format.md lists every key.
+    Annotate an argument as `Ref` to get the reference, and not the data.
 
     Args:
         path: The file, or the folder of parts.
@@ -55,38 +55,47 @@ class Ref(_Core, total=False):
             print(orders["path"], orders["row_count"])
     """
 
-    schema_cut: int
+    schema_cut: int  # the full number of columns, if `schema` had room for only the first ones
+    also_columns: list[str]  # the fields that are also the names of columns
     conn_id: str
-    task: str
-    footer: str
-    tagged: bool
-    nested: bool
-    may_be_empty: bool
-    serde: bool
-    ordered: list[str] | bool
-    float32: list[str] | bool
+    task: str  # the producer, for messages
+    release: str  # a task wrote it, with this release or a later one; absent before 0.3
+
+    # How it is stored
+    footer: str  # <offset>:<XXH3> of a Parquet file's tail
     parts: int
     manifest_size: int
-    keep_type: bool
-    inline: str
-    file_name: str
+    inline: str  # the JSON text of a small value, whose reference has no `path` and no `schema`
+    tagged: bool  # the JSON holds tags; without this, it is read as it is
+    nested: bool  # the JSON is a container with references in it
+    serde: bool  # the bytes are what Airflow's serializer wrote
+    # For filters, the columns that were ordered categories or 32-bit floats, if the format forgets it. True means any.
+    ordered: list[str] | bool
+    float32: list[str] | bool
+
+    # Files, folders and buffers
+    file_name: str  # the producer's name for it, percent-encoded
     executable: bool
-    buffer: str
-    position: int
-    registered: str
-    class_name: str
-    release: str
-    pointer: bool
-    stream: bool
-    model: str
-    fields_of: str
-    mode: int
-    modified: str
-    place: str
-    unsplit: bool
-    purge: bool
-    checked: bool
-    also_columns: list[str]
+    mode: int  # its permission bits
+    modified: str  # in nanoseconds
+    place: str  # the folder that it was in: <the same for one result>/<shared folders>/./<own folders>
+    buffer: str  # "bytes" for a BytesIO, or "text" for a StringIO in UTF-8
+    position: int  # in that buffer
+
+    # The user's own classes
+    registered: str  # the value is what `dump` of this registration returned
+    class_name: str  # for an object of this class
+    model: str  # the class of the records that have no tag
+    fields_of: str  # the value is the fields of a model of this class, which holds tables or files
+
+    # What the producer asked for
+    may_be_empty: bool  # so the consumer does not warn
+    pointer: bool  # it has its own `uri` or `format`, or is a chunk, so `| tojson` gives the reference
+    stream: bool  # it was a stream, for which `| tojson` does so too
+    checked: bool  # its task has a drift check, so a later run knows that there was a history
+    unsplit: bool  # the dict's keys have no XCom rows, although the task has multiple_outputs
+    keep_type: bool  # it is what Airflow alone would have delivered, so `enable` converts it to no annotation
+    purge: bool  # the backend wrote it, and deletes it when its task is tried again
 
 
 def is_ref(value: object) -> TypeGuard[Ref]:
