@@ -9,6 +9,7 @@ import uuid
 from contextlib import ExitStack
 from functools import cache, partial
 from pathlib import Path
+from unittest import mock
 
 import fsspec
 import pytest
@@ -94,14 +95,6 @@ def start(request):
         yield enter
 
 
-@pytest.fixture(scope="session")
-def shared():
-    folder = servers.ROOT.parent / "shared"
-    if not (folder / "corpus").is_dir():
-        pytest.skip("the shared test data is not beside this checkout")
-    return folder
-
-
 @pytest.fixture
 def nowhere():
     return NOWHERE
@@ -118,6 +111,12 @@ def base(tmp_path, monkeypatch):
     folder = tmp_path / "base"
     monkeypatch.setenv("AIRFLOW__REFPASS__BASE_URI", str(folder))
     return folder
+
+
+@pytest.fixture(scope="module")
+def module_base(tmp_path_factory):
+    """For a fixture that runs a DAG once for several tests: `base_uri` is set inside `with module_base():`."""
+    return lambda: mock.patch.dict(os.environ, AIRFLOW__REFPASS__BASE_URI=str(tmp_path_factory.mktemp("base")))
 
 
 @pytest.fixture
@@ -277,9 +276,19 @@ def logged(caplog):
     log.removeHandler(caplog.handler)
 
 
+@pytest.fixture(scope="session")
+def python_of(start):
+    """The interpreter of an image, by its name."""
+    return start(containers.builder)
+
+
+@pytest.fixture(scope="session")
+def bubblewrap(start):
+    start(containers.bubblewrap)
+
+
 @pytest.fixture
-def engine(start):
+def engine(bubblewrap, python_of):
     """Docker and Kubernetes, as far as they can be had without either."""
-    start(containers.available)
     with containers.engine() as started:
         yield started

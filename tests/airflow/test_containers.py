@@ -20,7 +20,7 @@ from typing_extensions import NotRequired, TypedDict
 
 import refpass
 from refpass import Read
-from tests.rig import airflow, containers, servers
+from tests.rig import airflow, servers
 from tests.rig.airflow import task
 
 if TYPE_CHECKING:
@@ -447,4 +447,4 @@ def test_the_example(store):
 
 def test_the_image_in_the_docs_is_the_one_that_is_tested():
     listed = re.search(r"pip install (fsspec.*)", (servers.ROOT / "docs/containers.md").read_text())[1].split()
-    assert set(listed) <= set(containers.IMAGES["my-image"][1])
+    assert set(listed) <= set((servers.ROOT / ".ci/images/my-image.txt").read_text().splitlines())

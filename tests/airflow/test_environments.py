@@ -15,7 +15,7 @@ import pytest
 
 import refpass
 from refpass.airflow.runtime import arrow_bridge
-from tests.rig import airflow, containers
+from tests.rig import airflow
 from tests.rig.airflow import task
 
 pytestmark = pytest.mark.usefixtures("base")
@@ -67,8 +67,8 @@ sys.stdout.buffer.write(pickle.dumps(bridge.serving(pickle.load)(sys.stdin.buffe
 
 
 @pytest.fixture(scope="module")
-def other_python():
-    return str(containers.python_of("my-image" if pd.__version__ < "3" else "pandas-2.1"))
+def other_python(python_of):
+    return str(python_of("my-image" if pd.__version__ < "3" else "pandas-2.1"))
 
 
 @pytest.fixture(scope="module")
@@ -158,8 +158,8 @@ def names_of(rows):
     return [row["name"] for row in rows]
 
 
-def test_an_environment_without_pyarrow_gets_airflows_pickle():
+def test_an_environment_without_pyarrow_gets_airflows_pickle(python_of):
     with airflow.dag() as dag:
-        bare = task.external_python(python=str(containers.python_of("bare")), expect_airflow=False)(names_of)
+        bare = task.external_python(python=str(python_of("bare")), expect_airflow=False)(names_of)
         refpass.inputs(bare)(refpass.task(task_id="rows")(lambda: [{"name": "tea"}])())
     assert airflow.run(dag).assert_green().xcom("names_of") == ["tea"]

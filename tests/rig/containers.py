@@ -19,37 +19,42 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
-from tests.rig.servers import ROOT, program
+from tests.rig.servers import ROOT, NotInstalled, program
 
 UV = ROOT / ".cache/uv/bin/uv"
-_LIBRARIES = ["fsspec", "msgspec", "pandas", "pendulum", "pyarrow", "xxhash", "obstore", "s3fs"]
-# For each image, whether it has refpass, and its other packages.
-IMAGES = {
-    "my-image": (True, [*_LIBRARIES, "polars"]),
-    "old-pandas": (True, [*_LIBRARIES, "pandas==2.1.*", "numpy<2", "pyarrow==16.1.*"]),
-    "pandas-2.1": (False, ["pandas==2.1.*", "numpy<2", "pyarrow==16.1.*"]),
-    "bare": (False, []),
-}
+_ISOLATION = ["--die-with-parent", "--unshare-pid", "--dev", "/dev"]
+# Whether each image has refpass. Its other packages are listed in .ci/images, and pinned in requirements/.
+IMAGES = {"my-image": True, "old-pandas": True, "pandas-2.1": False, "bare": False}
+
+
+def pins_of(image):
+    return "" if image == "bare" else (ROOT / f"requirements/image-{image}.txt").read_text()
 
 
 def python_of(image):
     """That of an environment which is built once for a checkout."""
-    has_refpass, packages = IMAGES[image]
-    folder = ROOT / ".cache/images" / image
+    pins, folder = pins_of(image), ROOT / ".cache/images" / image
     folder.parent.mkdir(parents=True, exist_ok=True)
     with open(f"{folder}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         done = folder / "done"
-        if not done.exists() or done.read_text() != repr(packages):
-            python = "3.11" if "numpy<2" in packages and sys.version_info >= (3, 13) else sys.executable
+        if not done.exists() or done.read_text() != pins:
+            is_too_new = "pandas==2.1." in pins and sys.version_info >= (3, 13)
+            python = _python_3_11() if is_too_new else sys.executable
             subprocess.run([UV, "venv", "--quiet", "--clear", "--python", python, folder], check=True)
-            install = [UV, "pip", "install", "--quiet", "--compile-bytecode", "--python", folder]
-            if packages:
-                subprocess.run([*install, *packages], check=True)
-            if has_refpass:
-                subprocess.run([*install, "--no-deps", "--editable", ROOT], check=True)
-            done.write_text(repr(packages))
+            install = [UV, "pip", "install", "--quiet", "--compile-bytecode", "--no-deps", "--python", folder]
+            if pins:
+                subprocess.run([*install, "--requirements", "-"], input=pins, text=True, check=True)
+            if IMAGES[image]:
+                subprocess.run([*install, "--editable", ROOT], check=True)
+            done.write_text(pins)
     return folder / "bin/python"
+
+
+def _python_3_11():
+    """One of pyenv's, or else the version, for uv to find or download."""
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+    return max(pyenv.glob("versions/3.11.*/bin/python"), default="3.11")
 
 
 def kube_config(file, server):
@@ -77,7 +82,7 @@ class Engine:
         python = python_of(image)
         interpreter = python.resolve().parents[1]
         visible = ["/usr", "/bin", "/lib", "/lib64", "/etc", interpreter, python.parents[1], ROOT / "src"]
-        sandbox = [program("bwrap"), "--die-with-parent", "--unshare-pid", "--dev", "/dev"]
+        sandbox = [program("bwrap"), *_ISOLATION]
         for name in ("tmp", "airflow"):
             Path(files, name).mkdir(exist_ok=True)
             sandbox += ["--bind", Path(files, name), f"/{name}"]
@@ -128,8 +133,21 @@ class _DockerClient:
 
 
 @contextmanager
-def available():
-    yield program("bwrap")
+def builder():
+    if not UV.exists():
+        raise NotInstalled("uv, which builds the images, is not in .cache: run `make test`")
+    yield python_of
+
+
+@contextmanager
+def bubblewrap():
+    """Docker's default profile and Ubuntu's AppArmor rules forbid the namespaces that it needs."""
+    tried = subprocess.run(
+        [program("bwrap"), *_ISOLATION, "--ro-bind", "/", "/", "true"], capture_output=True, text=True
+    )
+    if tried.returncode:
+        raise NotInstalled(f"bubblewrap is not permitted here: {tried.stderr.strip()}")
+    yield
 
 
 @contextmanager
