@@ -134,7 +134,7 @@ def _parser() -> argparse.ArgumentParser:
     add("run_id", metavar="RUN", nargs="?")
 
     add = command(
-        commands.run_show, "Print the schema and the first rows of a stored value.", "show orders extract --verify"
+        commands.run_show, "Print a result's columns and first rows, or what changed.", "show orders extract --verify"
     )
     add("what", metavar="REFERENCE|DAG", help="a reference as JSON, - to read one from standard input, or a DAG")
     add("task", metavar="TASK", nargs="?")
@@ -143,6 +143,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--api", metavar="URL", help=_API_HELP)
     add("--inputs", action="store_true", help="show what the task was given, and not its result")
+    add("--compare", action="store_true", help="show the result beside that of the run before")
     add("--map-index", metavar="N", type=int, help="one instance of a mapped task")
     add("--rows", metavar="N", type=_positive(int), default=10, help="rows to print (default: 10)")
     add("--verify", action="store_true", help="read all of it, and check every size, checksum and row count")

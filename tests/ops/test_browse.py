@@ -1,8 +1,11 @@
 import json
+from datetime import date
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 
 import refpass
@@ -55,7 +58,7 @@ def test_show_finds_a_tasks_result_and_prints_it_as_text(done, cli):
     assert all(text in printed for text in ("3 rows", "int64", "[red]note", "[bold]a[/]", r"\x1b[2J"))
     assert "\x1b" not in printed
     assert cli("show", done.dag_id, "mapped", done.run_id, "--map-index", 1, "--json")["values"][0]["rows"] == [["20"]]
-    assert "`refpass ls` lists" in cli("show", done.dag_id, "typo", code=1)
+    assert "has no task 'typo'" in cli("show", done.dag_id, "typo", code=2)
 
 
 @pytest.mark.parametrize("name", ["parts/", "one.parquet", "one.json", "one.jsonl"])
@@ -79,6 +82,65 @@ def test_show_has_the_profile_of_a_whole_stream(tmp_path, cli):
         ["tags", "list<element: int64>", None, None, None],
     ]
     assert "Minimum" in cli("show", ref)
+
+
+def profile_of(value, tmp_path, cli):
+    (shown,) = cli("show", json.dumps(refpass.save(value, tmp_path)), "--json")["values"]
+    return list(shown["profile"][0].values())[1:], shown
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        (np.array([1.0, np.nan]), ["double", 1, "1.0", "1.0"]),
+        (pd.DataFrame({"a": [True, False]}), ["bool", 0, "False", "True"]),
+        (pd.DataFrame({"a": np.float32([0.1, 0.7])}), ["float", 0, "0.1", "0.7"]),
+        (pd.DataFrame({"a": pd.Categorical(["b", "a"])}), ["category[string]", 0, "a", "b"]),
+        (pd.DataFrame({"a": pd.Categorical([2, 1], [2, 1], True)}), ["ordered category[int64]", 0, None, None]),
+        (pl.DataFrame({"a": ["b"]}, {"a": pl.Categorical}), ["category[string]", 0, "b", "b"]),
+        (pl.DataFrame({"a": ["b"]}, {"a": pl.Enum(["b", "a"])}), ["ordered category[string]", 0, None, None]),
+        (pa.table({"a": pa.array(["b"]).dictionary_encode()}), ["category[string]", 0, "b", "b"]),
+    ],
+)
+def test_the_profile_has_what_the_consumer_would_see(value, expected, tmp_path, cli):
+    assert profile_of(value, tmp_path, cli)[0] == expected
+
+
+def test_the_nan_of_a_large_array_are_not_counted_as_none(tmp_path, cli):
+    facts, shown = profile_of(np.append(np.random.default_rng(0).random(50_000), np.nan), tmp_path, cli)
+    assert (facts[1], shown["notes"]) == (None, ["Parquet's statistics do not count an array's NaN."])
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [
+        (np.float32([0.1]), "0.1"),
+        (np.float32([[0.1, 0.7]]), "[0.1, 0.7]"),
+        ([{"a": "a\nb"}], r"a\nb"),
+        ([{"a": r"a\nb"}], r"a\\nb"),
+        ([{"a": r"C:\data"}], r"C:\data"),
+    ],
+)
+def test_a_cell_cannot_pass_for_another(value, text, tmp_path, cli):
+    assert profile_of(value, tmp_path, cli)[1]["rows"] == [[text]]
+
+
+@pytest.mark.parametrize(
+    ("value", "text"), [(42, "42"), ("42\x1b", r'"42\x1b"'), ({"n": 1}, "{'n': 1}"), (date(2026, 1, 2), "2026-01-02")]
+)
+def test_show_prints_a_small_result(value, text, base, cli):
+    with airflow.dag() as dag:
+        refpass.task(task_id="small")(lambda: value)()
+    airflow.run(dag).assert_green()
+    assert cli("show", dag.dag_id, "small") == f"The run 2026-01-31\nreturn_value: {text}\n"
+
+
+def test_show_says_that_a_later_run_replaced_a_file(base, tmp_path, cli):
+    with airflow.dag() as dag:
+        refpass.task(f"{tmp_path}/out.json", task_id="fixed")(lambda ds=None: [{"day": ds}])()
+    for day in (30, 31):
+        airflow.run(dag, airflow.DAY.replace(day=day)).assert_green()
+    assert "A later run replaced this file" in cli("show", dag.dag_id, "fixed", "2026-01-30", code=1)
 
 
 def test_verify_finds_damage_that_the_first_rows_do_not_show(tmp_path, cli):

@@ -45,6 +45,15 @@ class DatabaseSource(Source):
         )
         return [Instance(index, state, started is not None) for index, state, started in rows]
 
+    def try_number(self, dag_id: str, run_id: str, task_id: str, map_index: int) -> int:
+        """That of the latest try. 3.4 keeps the earlier ones in the same table."""
+
+        def sql(db: metadata_db.Database) -> str:
+            index = "region_index" if db.has_column("task_instance", "region_index") else "map_index"
+            return f"SELECT max(try_number) FROM task_instance WHERE {_OF_TASK} AND {index} = :index"
+
+        return int(self._rows(sql, dag=dag_id, run=run_id, task=task_id, index=map_index)[0][0] or 0)
+
     def xcom(self, dag_id: str, run_id: str, task_id: str, key: str, map_index: int) -> XCom | None:
         where = f"{_OF_TASK} AND xcom_key = :key AND map_index = :index AND is_current = 1"
         rows = self._rows(

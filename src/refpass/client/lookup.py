@@ -1,6 +1,7 @@
 """Finding a task's runs, results and inputs, as they are in XCom. No stored data is read here."""
 
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator
 from datetime import date, datetime, timezone
 from difflib import get_close_matches
@@ -8,14 +9,14 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, NoReturn
 
-from refpass.airflow.compat.runs import RunInfo, has_succeeded
-from refpass.airflow.compat.xcoms import INPUTS_KEY
+from refpass.airflow.compat.runs import DROPPED, RunInfo, has_succeeded
+from refpass.airflow.compat.xcoms import INPUTS_KEY, RETURN_KEY
 from refpass.client import serde
 from refpass.client.source import Instance, Source
 from refpass.errors import ConfigError, MissingData, brief
 from refpass.handoff import inputs_record, xcom
 from refpass.handoff.incoming import FanIn
-from refpass.handoff.inputs_record import Node
+from refpass.handoff.inputs_record import Inputs, Node
 from refpass.handoff.resolver import Resolver
 from refpass.reference import is_ref
 from refpass.storage import threads
@@ -42,6 +43,7 @@ class NotRecorded(Exception):
 class Lookup:
     def __init__(self, source: Source, resolver: Resolver, *, uses_threads: bool = True) -> None:
         self.source, self._resolver, self._uses_threads = source, resolver, uses_threads
+        self._names: dict[str, dict[str, str]] = {}
 
     def runs_of(self, dag_id: str, task_id: str) -> Iterator[tuple[RunInfo, list[Instance]]]:
         """Each run that has the task, the latest first."""
@@ -128,18 +130,16 @@ class Lookup:
         is_stored_whole = is_ref(value) and value.get("type") in ("list", "tuple", "dict")
         return self._resolver.resolve(value).whole() if is_stored_whole else value
 
+    def name_of(self, dag_id: str, run_id: str) -> str:
+        """A run that Airflow no longer has is known only by its id."""
+        if dag_id not in self._names:
+            self._names[dag_id] = {run.run_id: run_name(run) for run in self.source.runs(dag_id)}
+        return self._names[dag_id].get(run_id, run_id)
+
     def record_of(self, dag_id: str, task_id: str, run_id: RunName, map_index: int | None) -> "Record":
         where, instances = self.find(dag_id, task_id, run_id, started, "started")
-        indexes = [each.map_index for each in instances]
-        if map_index is None and indexes[1:]:
-            failed = [each.map_index for each in instances if each.state == "failed"]
-            raise ConfigError(
-                f"{where} is mapped. Choose an instance with map_index. Those that failed are {brief(failed)}."
-            )
-        if (record := self.record(where, indexes[0] if map_index is None else map_index)) is None:
-            raise MissingData(
-                f"{where} recorded no inputs. It takes no result as an argument, or lacks @refpass.inputs."
-            )
+        if (record := self.record(where, chosen_index(where, instances, map_index))) is None:
+            raise MissingData(f"{where} recorded no inputs. It takes and pulls no result, or does not use refpass.")
         return record
 
     def record(self, where: TaskRun, map_index: int) -> "Record | None":
@@ -153,8 +153,31 @@ class Record(NamedTuple):
     lookup: Lookup
     where: TaskRun
     map_index: int
-    arguments: dict[str, Node]
+    inputs: Inputs
     written: datetime
+
+    @property
+    def arguments(self) -> dict[str, Node]:
+        return self.inputs.arguments
+
+    def source_of(self, pull: Node) -> TaskRun:
+        dag_id, run_id, _ = self.where
+        return TaskRun(pull.get("dag_id", dag_id), pull.get("run_id", run_id), pull["task_ids"])
+
+    def pulled(self, pull: Node) -> dict[int, Any]:
+        """What an `xcom_pull` gave, by the map index of the instance that made it."""
+        if pull.get("include_prior_dates"):
+            raise MissingData("It may come from an earlier run, and Airflow does not say from which.")
+        where, key, asked = self.source_of(pull), pull.get("key", RETURN_KEY), pull.get("map_indexes")
+        indexes = sorted(index for name, index in self.lookup.source.xcom_keys(*where) if name == key)
+        if asked is not None:
+            indexes = [index for index in (asked if isinstance(asked, list) else [asked]) if index in indexes]
+        dropped = [each.map_index for each in self.lookup.source.instances(*where) if each.state in DROPPED]
+        if key == RETURN_KEY:  # such an instance's result is from before a clear
+            indexes = [index for index in indexes if index not in dropped]
+        if not indexes:
+            raise MissingData(f"Airflow has no XCom {key!r} of that task.")
+        return {index: self.lookup.value(where, key, index, self.written) for index in indexes}
 
     def value(self, node: Node, *, only_results: bool = False) -> Any:
         """With `only_results`, whatever did not come from a task is left out of its container."""
@@ -198,6 +221,20 @@ class Record(NamedTuple):
         raise NotRecorded
 
 
+def run_name(run: RunInfo) -> str:
+    """As people know it: by its date, and by its partition if it has one."""
+    if run.partition and is_a_date(run.partition):
+        return run.partition
+    moment = run.time.astimezone(timezone.utc)
+    clock = f"{moment:%H:%M:%S}".removesuffix(":00")
+    when = f"{moment:%Y-%m-%d}" + ("" if clock == "00:00" else f" {clock} UTC")
+    return f"{run.partition}, {when}" if run.partition else when
+
+
+def is_a_date(partition: str) -> bool:
+    return re.match(r"\d{4}-\d\d-\d\d", partition) is not None
+
+
 def _has_date(run: RunInfo, name: str | date) -> bool:
     """A date without a time is any time of that day. Without a zone it is in UTC, as in Airflow's database."""
     text = name.isoformat() if isinstance(name, date) else name.strip()
@@ -217,6 +254,15 @@ def _parts(value: Any) -> Iterator[Any]:
     for level in islice(walk.levels(value, strict=False), 4):
         yield from level.items
     yield from value.items() if type(value) is dict else ()
+
+
+def chosen_index(where: TaskRun, instances: list[Instance], map_index: int | None) -> int:
+    if map_index is None and instances[1:]:
+        failed = [each.map_index for each in instances if each.state == "failed"]
+        raise ConfigError(
+            f"{where} is mapped. Choose an instance with map_index. Those that failed are {brief(failed)}."
+        )
+    return instances[0].map_index if map_index is None else map_index
 
 
 def succeeded(instances: list[Instance]) -> bool:

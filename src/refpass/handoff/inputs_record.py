@@ -9,11 +9,16 @@ Each argument has a node, which is one of:
     {}                             something that did not come from a task as it is, and so is not recorded
 
 Where there is room, a node also has the "value" that was in XCom, so that it survives when its task runs again.
+
+Each pull has the arguments of its `xcom_pull`, for one task and without those that have their default. It has no value:
+
+    {"task_ids": id, "key": key, "dag_id": id, "run_id": id, "map_indexes": int | [int], "include_prior_dates": true}
 """
 
 import json
 import zlib
 from base64 import b85decode, b85encode
+from dataclasses import dataclass, field
 from typing import Any
 
 from xxhash import xxh3_64_hexdigest
@@ -28,6 +33,26 @@ Node = dict[str, Any]
 
 LIMIT = 2000
 _SMALL_VALUE_BYTES = 200
+_PULLS_BYTES = 800
+
+
+@dataclass
+class Inputs:
+    arguments: dict[str, Node] = field(default_factory=dict)
+    pulls: list[Node] = field(default_factory=list)
+    has_more_pulls: bool = False  # than there is room for
+
+    def add_pulls(self, pulls: list[Node]) -> bool:
+        """Whether that changed the record."""
+        before = len(self.pulls), self.has_more_pulls
+        for pull in pulls:
+            if pull in self.pulls:
+                continue
+            if _size([*self.pulls, pull]) <= _PULLS_BYTES:
+                self.pulls.append(pull)
+            else:
+                self.has_more_pulls = True
+        return before != (len(self.pulls), self.has_more_pulls)
 
 
 def digest(value: Any) -> str | None:
@@ -51,31 +76,38 @@ def value_to_embed(value: Any, *, only_references: bool) -> Any:
     return value if not only_references and xcom.travels(value, limit=_SMALL_VALUE_BYTES) else None
 
 
-def pack(arguments: dict[str, Node]) -> dict[str, Any]:
-    """Within LIMIT bytes. The embedded values go first, then the text is compressed, then the largest nodes go."""
+def pack(inputs: Inputs) -> dict[str, Any]:
+    """Within LIMIT bytes."""
+    pulled = {name: each for name, each in [("pulls", inputs.pulls), ("has_more_pulls", inputs.has_more_pulls)] if each}
+    return _pack_arguments(inputs.arguments, LIMIT - _size(pulled) if pulled else LIMIT) | pulled
+
+
+def _pack_arguments(arguments: dict[str, Node], limit: int) -> dict[str, Any]:
+    """The embedded values go first, then the text is compressed, then the largest nodes go."""
     arguments = json.loads(json.dumps(arguments))
     with_values = [
         node for level in walk.levels(arguments) for node in level.only(dict) if _is_leaf(node) and "value" in node
     ]
     for node in sorted(with_values, key=lambda node: -len(json.dumps(node))):
-        if _size({"arguments": arguments}) > LIMIT:
+        if _size({"arguments": arguments}) > limit:
             del node["value"]
-    if _size({"arguments": arguments}) <= LIMIT:
+    if _size({"arguments": arguments}) <= limit:
         return {"arguments": arguments}
     for name in [*sorted(arguments, key=lambda name: -_size(arguments[name])), None]:
         packed = {"packed": b85encode(zlib.compress(json.dumps(arguments).encode(), 9)).decode()}
-        if _size(packed) <= LIMIT:
+        if _size(packed) <= limit:
             return packed
         if name is not None:
             arguments[name] = {}
     return {"arguments": {}}
 
 
-def unpack(record: dict[str, Any]) -> dict[str, Node]:
+def unpack(record: dict[str, Any]) -> Inputs:
     if "packed" in record:
-        record = {"arguments": json.loads(zlib.decompressobj().decompress(b85decode(record["packed"]), 2**24))}
-    arguments: dict[str, Node] = record["arguments"]
-    return arguments
+        arguments = json.loads(zlib.decompressobj().decompress(b85decode(record["packed"]), 2**24))
+    else:
+        arguments = record["arguments"]
+    return Inputs(arguments, record.get("pulls", []), record.get("has_more_pulls", False))
 
 
 def leaves(node: Node, position: str = "") -> list[tuple[str, Node]]:

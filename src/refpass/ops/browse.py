@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import asdict
 from datetime import datetime
 from itertools import groupby
 from operator import itemgetter
@@ -13,7 +14,10 @@ from refpass import reference
 from refpass.airflow import connections, metadata_db, settings
 from refpass.airflow.compat.xcoms import INPUTS_KEY
 from refpass.airflow.metadata_db import Database, XComRow
-from refpass.client.lookup import Lookup, NotRecorded, Record, TaskRun, started, succeeded
+from refpass.client import comparing, fates, items
+from refpass.client.items import Item, TaskInstance
+from refpass.client.lookup import Lookup, NotRecorded, Record, TaskRun, chosen_index, succeeded
+from refpass.client.source import Instance
 from refpass.errors import ConfigError, LossyValue, MissingData, RefpassError, StorageError
 from refpass.handoff import outline
 from refpass.handoff.annotations import AS_STORED
@@ -23,12 +27,12 @@ from refpass.handoff.resolver import Resolver
 from refpass.reference import Ref
 from refpass.storage import names, uri
 from refpass.storage.store import log
+from refpass.storage.uri import Location
 from refpass.transfer import inspecting, profiling
 from refpass.transfer.reading import StoredValue
 from refpass.values import walk
 
 _IDS = ("dag_id", "run_id", "task_id")
-_NOT_STORED = "A small result stays in XCom, and the Data page shows it. `refpass ls` lists the stored results."
 
 
 def listing(db: Database, dag_id: str | None, run_id: str | None) -> list[dict[str, Any]]:
@@ -128,15 +132,15 @@ def listing_from_api(lookup: Lookup, dag_id: str | None, run_id: str | None) -> 
         if not run_ids:
             lookup.check_names(dag, None)
         for where in (TaskRun(dag, run, task) for task in lookup.source.task_ids(dag) for run in run_ids):
-            for ref, written in _stored_by(lookup, where, None).values():
+            for ref, written in _stored_by(lookup, where).values():
                 sizes = {"rows": ref["row_count"], "bytes": ref["size"], "age_seconds": _age(written.timestamp())}
                 found.append(_row(where, ref["path"]) | sizes | {"objects": _objects_of(ref)})
     return sorted(found, key=itemgetter(*_IDS, "path"))
 
 
-def _stored_by(lookup: Lookup, where: TaskRun, map_index: int | None) -> dict[str, tuple[Ref, datetime]]:
+def _stored_by(lookup: Lookup, where: TaskRun) -> dict[str, tuple[Ref, datetime]]:
     keys = sorted(lookup.source.xcom_keys(*where), key=lambda pair: pair[::-1])
-    wanted = [(key, index) for key, index in keys if key != INPUTS_KEY and map_index in (None, index)]
+    wanted = [(key, index) for key, index in keys if key != INPUTS_KEY]
     found: dict[str, tuple[Ref, datetime]] = {}
     for key, index in wanted:
         with suppress(LossyValue):  # Airflow 2 gave only a summary of it
@@ -145,19 +149,58 @@ def _stored_by(lookup: Lookup, where: TaskRun, map_index: int | None) -> dict[st
     return found
 
 
-def references_from_api(
-    lookup: Lookup, dag_id: str, task_id: str, run_id: str | None, map_index: int | None
-) -> list[Any]:
-    where, _ = lookup.find(
-        dag_id, task_id, run_id, started if run_id else succeeded, "started" if run_id else "succeeded"
-    )
-    if not (found := _stored_by(lookup, where, map_index)):
-        raise MissingData(f"no XCom of {where} holds a reference. {_NOT_STORED}")
-    return [ref for ref, _ in found.values()]
+def find_results(
+    lookup: Lookup, dag_id: str, task_id: str, run: str | None, map_index: int | None
+) -> tuple[TaskRun, dict[str, Item]]:
+    """What a task passed on in this run, or else in the latest run in which it did, by the name to print."""
+    run_ids = lookup.run_ids(dag_id, task_id, run) if run else (r.run_id for r, _ in lookup.runs_of(dag_id, task_id))
+    for where in (TaskRun(dag_id, run_id, task_id) for run_id in run_ids):
+        keys = lookup.source.xcom_keys(*where)
+        indexes = sorted({index for _, index in keys if map_index in (None, index)})
+        found = {
+            item.name + item.position + (f" of the instance {index}" if index >= 0 else ""): item
+            for index in indexes
+            for item in items.outputs(lookup, TaskInstance(where, index), keys)
+        }
+        if found:
+            return where, found
+    given = {"DAG": dag_id, "task": task_id, "run": run, "map index": map_index}
+    ids = ", ".join(f"{what} {name!r}" for what, name in given.items() if name is not None)
+    raise MissingData(f"there is no result of {ids}. `refpass ls` lists the stored results.")
+
+
+def refuse_replaced(db: Database, where: TaskRun, results: dict[str, Item]) -> None:
+    for ref in (item.value for item in results.values() if reference.is_stored(item.value)):
+        if reason := fates.replaced(db, where, reference.validate(ref)):
+            raise MissingData(f"{ref['path']}: {reason}")
+
+
+def show_results(results: dict[str, Item], rows: int, resolver: Resolver, *, verify: bool) -> dict[str, Any]:
+    small = {name: item for name, item in results.items() if not reference.is_stored(item.value)}
+    report = show([item.value for name, item in results.items() if name not in small], rows, resolver, verify=verify)
+    texts = {name: item.problem or items.small_text(item.value, resolver) for name, item in small.items()}
+    return report | {"small_results": texts}
+
+
+def compare(
+    lookup: Lookup,
+    resolver: Resolver,
+    base: Location | None,
+    dag_id: str,
+    task_id: str,
+    run: str | None,
+    map_index: int | None,
+) -> dict[str, Any]:
+    def is_wanted(instances: list[Instance]) -> bool:
+        return succeeded([each for each in instances if map_index in (None, each.map_index)])
+
+    where, instances = lookup.find(dag_id, task_id, run, is_wanted, "succeeded")
+    instance = TaskInstance(where, chosen_index(where, instances, map_index))
+    return {"comparison": asdict(comparing.with_run_before(lookup, resolver, instance, base))}
 
 
 def show_inputs(record: Record, rows: int, resolver: Resolver, *, verify: bool) -> dict[str, Any]:
-    report: dict[str, Any] = {"values": [], "small_values": {}, "more": 0, "verified": verify}
+    report: dict[str, Any] = {"values": [], "small_values": {}, "pulls": [], "more": 0, "verified": verify}
     for name, node in record.arguments.items():
         with suppress(NotRecorded):
             value = record.value(node, only_results=True)
@@ -167,7 +210,26 @@ def show_inputs(record: Record, rows: int, resolver: Resolver, *, verify: bool) 
             report["more"] += shown["more"]
             if not refs:
                 report["small_values"][name] = inspecting.as_text(Receiver(name, resolver).receive(value, AS_STORED))
+
+    pulled = list(items.pulled(record, may_read=lambda dag_id: True))  # the source refuses what the user may not read
+    stored = [item for item in pulled if reference.is_stored(item.value)]
+    shown = show([item.value for item in stored], rows, resolver, verify=verify)
+    report["values"] += [
+        each | {"pull": _label(item, record)} for item, each in zip(stored, shown["values"], strict=False)
+    ]
+    report["more"] += shown["more"]
+    for item in pulled:
+        if not reference.is_stored(item.value):
+            text = item.problem or items.small_text(item.value, resolver)
+            report["pulls"].append({"pull": _label(item, record), "text": text})
     return report
+
+
+def _label(item: Item, record: Record) -> str:
+    source = item.producer.where if item.producer else record.where
+    if source[:2] == record.where[:2]:
+        return item.name + item.position
+    return f"{item.name}{item.position} from {source.dag_id}, {record.lookup.name_of(source.dag_id, source.run_id)}"
 
 
 def parse_references(text: str) -> list[Any]:
@@ -178,23 +240,6 @@ def parse_references(text: str) -> list[Any]:
         return [reference.validate(json.loads(text))]
     except (ValueError, RecursionError):
         raise ConfigError("give a reference as JSON, in quotes, or else a DAG and a task.") from None
-
-
-def find_references(
-    db: Database, lookup: Lookup, dag_id: str, task_id: str, run: str | None, map_index: int | None
-) -> list[Any]:
-    """What a task passed on in this run, or else in the latest run in which it did."""
-    run_ids = lookup.run_ids(dag_id, task_id, run) if run else [each.run_id for each in db.runs(dag_id)]
-    order = {run_id: number for number, run_id in enumerate(run_ids)}
-    only_run = run_ids[0] if len(run_ids) == 1 else None
-    found = db.xcom_rows(dag_id=dag_id, task_id=task_id, run_id=only_run, map_index=map_index)
-    if not (xcom_rows := [xcom for xcom in found if xcom.run_id in order]):
-        given = {"DAG": dag_id, "task": task_id, "run": run, "map index": map_index}
-        ids = ", ".join(f"{what} {name!r}" for what, name in given.items() if name is not None)
-        raise MissingData(f"no XCom of {ids} holds a reference. {_NOT_STORED}")
-    latest = min((xcom.run_id for xcom in xcom_rows), key=order.__getitem__)
-    chosen = sorted((xcom for xcom in xcom_rows if xcom.run_id == latest), key=lambda xcom: xcom[3:5])
-    return list({str(ref.get("path")): ref for xcom in chosen for ref in xcom.refs}.values())
 
 
 def show(refs: list[Any], rows: int, resolver: Resolver, *, verify: bool, shown: int = 5) -> dict[str, Any]:
@@ -210,12 +255,8 @@ def show(refs: list[Any], rows: int, resolver: Resolver, *, verify: bool, shown:
 def _described(stored: StoredValue, rows: int) -> dict[str, Any]:
     profile = profiling.profile(stored)
     columns = [
-        column._asdict() | {end: _text_or_none(getattr(column, end)) for end in ("minimum", "maximum")}
+        column._asdict() | {end: inspecting.bound(getattr(column, end)) for end in ("minimum", "maximum")}
         for column in profile.columns
     ]
     preview = inspecting.preview(stored, rows)._asdict()
     return {"reference": stored.ref, **preview, "profile": columns, "notes": profile.notes}
-
-
-def _text_or_none(value: object) -> str | None:
-    return None if value is None else inspecting.as_text(value)

@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+from contextlib import nullcontext
 from importlib.util import find_spec
 from typing import Any
 
@@ -62,21 +63,29 @@ def run_ls(options: argparse.Namespace) -> Report:
 def run_show(options: argparse.Namespace) -> Report:
     from refpass.ops import browse
 
-    if options.task is None and (options.api or options.inputs):
-        raise ConfigError("--api and --inputs need a DAG and a task.")
+    if options.task is None and (options.api or options.inputs or options.compare):
+        raise ConfigError("--api, --inputs and --compare need a DAG and a task.")
+    if options.compare and (options.inputs or options.verify):
+        raise ConfigError("--compare goes with neither --inputs nor --verify.")
+    resolver = _resolver(options)
+    if options.task is None:
+        refs = browse.parse_references(sys.stdin.read() if options.what == "-" else options.what)
+        return browse.show(refs, options.rows, resolver, verify=options.verify)
+
     ids = (options.what, options.task, options.run_id, options.map_index)
     if options.inputs:
-        return browse.show_inputs(
-            _lookup(options).record_of(*ids), options.rows, _resolver(options), verify=options.verify
-        )
-    if options.api:
-        refs = browse.references_from_api(_lookup(options), *ids)
-    elif options.task is None:
-        refs = browse.parse_references(sys.stdin.read() if options.what == "-" else options.what)
-    else:
-        with _database(options) as db:
-            refs = browse.find_references(db, _lookup(options), *ids)
-    return browse.show(refs, options.rows, _resolver(options), verify=options.verify)
+        return browse.show_inputs(_lookup(options).record_of(*ids), options.rows, resolver, verify=options.verify)
+    with nullcontext() if options.api else _database(options) as db:
+        lookup = _lookup(options, db)
+        if options.compare:
+            from refpass.airflow import settings
+
+            return browse.compare(lookup, resolver, settings.base() if db and _has_airflow() else None, *ids)
+        where, results = browse.find_results(lookup, *ids)
+        run = {"run_id": where.run_id, "run": lookup.name_of(where.dag_id, where.run_id)}
+        if db:
+            browse.refuse_replaced(db, where, results)
+    return run | browse.show_results(results, options.rows, resolver, verify=options.verify)
 
 
 def _resolver(options: argparse.Namespace) -> Any:
@@ -90,7 +99,8 @@ def _resolver(options: argparse.Namespace) -> Any:
     return Resolver(_open, relocate=settings.relocated)
 
 
-def _lookup(options: argparse.Namespace) -> Any:
+def _lookup(options: argparse.Namespace, db: Any = None) -> Any:
+    """With `db`, it asks through that open connection."""
     from refpass.client.http import Server
     from refpass.client.lookup import Lookup
     from refpass.client.rest import RestSource
@@ -102,7 +112,7 @@ def _lookup(options: argparse.Namespace) -> Any:
         return Lookup(RestSource(server), _resolver(options))
     from refpass.client.database import DatabaseSource
 
-    return Lookup(DatabaseSource(options.db, options.time_limit), _resolver(options))
+    return Lookup(DatabaseSource(options.db, options.time_limit, db), _resolver(options), uses_threads=not db)
 
 
 def run_get(options: argparse.Namespace) -> Report:

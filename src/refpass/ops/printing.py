@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from typing import Any
 from urllib.parse import unquote
 
-from rich.console import Console
+from rich.console import Console, OverflowMethod
 from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
 from refpass.handoff.results import count_text
-from refpass.transfer.inspecting import printable
+from refpass.transfer.inspecting import escaped, printable
 
 _STYLES = {"fine": "green", "ok": "green", "tidy up": "yellow", "note": "yellow", "restructure": "red", "failed": "red"}
 _NUMBERS = {"XComs", "Size", "Total", "Largest", "Objects", "Rows", "Age"}
@@ -26,7 +26,13 @@ def say(text: str = "") -> None:
     _console().print(Text(printable(text)), soft_wrap=True)
 
 
-def table(headers: Iterable[str], rows: Iterable[Iterable[Any]], *, plain: bool = False) -> None:
+def table(
+    headers: Iterable[str],
+    rows: Iterable[Iterable[Any]],
+    *,
+    plain: bool = False,
+    overflow: OverflowMethod | None = None,
+) -> None:
     """`plain` is for a user's data, whose words mean nothing to us."""
     grid = Table(box=None, pad_edge=False)
     for header in headers:
@@ -34,7 +40,7 @@ def table(headers: Iterable[str], rows: Iterable[Iterable[Any]], *, plain: bool 
         grid.add_column(
             Text(printable(header)),
             justify="right" if right else "left",
-            overflow="ellipsis" if plain else "fold",
+            overflow=overflow or ("ellipsis" if plain else "fold"),
             no_wrap=right,
         )
     for row in rows:
@@ -135,8 +141,15 @@ def _age(seconds: int | None) -> str:
 
 
 def show(report: dict[str, Any]) -> None:
+    if "comparison" in report:
+        _comparison(report["comparison"])
+        return
+    if "run" in report:
+        say(f"The run {report['run']}")
     for value in report["values"]:
         ref = value["reference"]
+        if "pull" in value:
+            say(f"{value['pull']}:")
         if "argument" in value:
             say(f"Argument {value['argument']!r}:")
         say(ref["path"])
@@ -156,7 +169,39 @@ def show(report: dict[str, Any]) -> None:
             say("" if value["verified"] or report["verified"] else "These rows are not verified. --verify checks them.")
     for name, text in report.get("small_values", {}).items():
         say(f"Argument {name!r}: {text}")
+    for pull in report.get("pulls", []):
+        say("{pull}: {text}".format(**pull))
+    for name, text in report.get("small_results", {}).items():
+        say(f"{name}: {text}")
     if report["more"]:
         say(f"And {report['more']:,} more values.")
     if report["verified"]:
         say("Verified: every size, checksum and row count matches.")
+
+
+def _comparison(found: dict[str, Any]) -> None:
+    def marked(fact: dict[str, Any]) -> str:
+        return f"* {fact['text']}" if fact["is_changed"] else str(fact["text"])
+
+    if found["run_before"]:
+        say(f"{found['run_before']} → {found['run']}. What changed is marked with *, and ? is not known.")
+    for note in found["notes"]:
+        say(note)
+    for each in found["tables"]:
+        say()
+        say(found["key"] + each["position"] + (f": * {each['change']}" if each["change"] else ""))
+        for name, fact in each["facts"].items():
+            say(f"  {name}: {marked(fact)}")
+        if columns := each["columns"]:
+            say()
+            rows = (
+                [
+                    escaped(column["name"]),
+                    column["change"] and f"* {column['change']}",
+                    *map(marked, column["facts"].values()),
+                ]
+                for column in columns
+            )
+            table(["Column", "Change", *columns[0]["facts"]], rows, plain=True, overflow="fold")
+        for note in each["notes"]:
+            say(note)

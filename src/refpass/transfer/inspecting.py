@@ -1,8 +1,8 @@
 """A look at a stored value, for people: its first rows as text, and a check of all its bytes."""
 
+import re
 from collections import deque
 from collections.abc import Sequence
-from itertools import islice
 from typing import Any, NamedTuple
 
 from refpass.formats.protocol import Head
@@ -15,6 +15,7 @@ from refpass.values import registry
 _CELL = 200
 _COLUMNS = 50
 _PARTS = 20
+_LIKE_AN_ESCAPE = frozenset("\\nrtxuU")
 
 
 class NoKey:
@@ -39,7 +40,8 @@ class Preview(NamedTuple):
 def first_rows(stored: StoredValue, count: int) -> FirstRows:
     """For a folder, they are its files."""
     if stored.ref["type"] == FOLDER:
-        members = islice((member for part in stored.files for member in unpacking.members_of(part)), count)
+        members = [member for part in stored.files for member in unpacking.members_of(part)]
+        members = sorted(members, key=lambda member: _natural_order(member.name))[:count]
         return FirstRows(["file", "bytes"], [[each.name, each.size] for each in members], True, 2)
     heads: list[Head] = []
     items: list[Any] = []
@@ -58,6 +60,11 @@ def first_rows(stored: StoredValue, count: int) -> FirstRows:
     return FirstRows(columns, rows, is_verified, max(len(keys), first.column_count), first.index_columns, shape)
 
 
+def _natural_order(name: str) -> list[Any]:
+    """As people count: part-2 comes before part-10."""
+    return [int(piece) if number % 2 else piece for number, piece in enumerate(re.split("([0-9]+)", name))]
+
+
 def preview(stored: StoredValue, count: int) -> Preview:
     """The first rows as text."""
     found = first_rows(stored, count)
@@ -68,7 +75,23 @@ def preview(stored: StoredValue, count: int) -> Preview:
 def as_text(cell: Any) -> str:
     """Short, and with nothing in it that a terminal would act on."""
     text = str(cell[:_CELL] if type(cell) is list else cell)
-    return printable(text if len(text) <= _CELL else text[: _CELL - 3] + "...")
+    text = text if len(text) <= _CELL else text[: _CELL - 3] + "..."
+    return escaped(text) if isinstance(cell, str) else printable(text)
+
+
+def bound(value: object) -> str | None:
+    """A column's minimum or maximum, if it is known."""
+    return None if value is None else as_text(value)
+
+
+def escaped(text: str) -> str:
+    """`printable`, with a backslash doubled where it would pass for the start of an escape."""
+
+    def backslash(match: re.Match[str]) -> str:
+        is_ambiguous = match[1] in _LIKE_AN_ESCAPE or not match[1].isprintable()
+        return match[0] * 2 if is_ambiguous else match[0]
+
+    return printable(re.sub(r"\\(?=(.))", backslash, text, flags=re.DOTALL))
 
 
 def printable(text: str) -> str:

@@ -10,8 +10,8 @@ from refpass.storage.objects import VerifiedFile
 from refpass.transfer.reading import StoredValue
 from refpass.values import registry
 
-_MAX_COLUMNS = 1000
-_MAX_PARTS = 1000
+MAX_COLUMNS = 1000
+MAX_PARTS = 1000
 
 
 class Profile(NamedTuple):
@@ -20,26 +20,37 @@ class Profile(NamedTuple):
 
 
 def profile(stored: StoredValue) -> Profile:
-    def of_file(file: VerifiedFile) -> list[ColumnProfile] | None:
-        return stored.format.profile(file, ref["type"], _MAX_COLUMNS)
-
-    ref, files = stored.ref, stored.files[:_MAX_PARTS]
+    """As much as can be said. Without statistics, it has the types from the reference."""
+    ref, files = stored.ref, stored.files[:MAX_PARTS]
     columns = [ColumnProfile(name, type_name) for name, type_name in ref.get("schema", [])]
     try:
-        with registry.without_loading():
-            profiles = threads.each(of_file, files, stored.store.workers)
+        found = of_files(stored, files)
     except (CorruptData, MissingData) as error:  # the first rows may still be there to see
         notes = [f"There are no statistics. {type(error).__name__}: {error}"]
     else:
-        if profiles[0] is None:
+        if found is None:
             notes = [f"Only Parquet has statistics, and this is {ref['format']}."] if columns else []
         else:
-            columns = _merged([each or [] for each in profiles], [file.entry["row_count"] for file in files])
-            is_cut = len(files) < len(stored.files)
+            columns, is_cut = found, len(files) < len(stored.files)
             notes = [f"From the first {len(files):,} of {len(stored.files):,} parts."] if is_cut else []
+            if any(column.missing is None and column.type in ("float", "double") for column in columns):
+                notes.append("Parquet's statistics do not count an array's NaN.")
     if len(columns) < ref.get("schema_cut", 0):
         notes.append(f"{len(columns):,} of {ref['schema_cut']:,} columns.")
     return Profile(columns, notes)
+
+
+def of_files(like: StoredValue, files: list[VerifiedFile]) -> list[ColumnProfile] | None:
+    """These files as one table. They have the format and the type of `like`. None if that format has no statistics."""
+
+    def of_file(file: VerifiedFile) -> list[ColumnProfile] | None:
+        return like.format.profile(file, like.ref["type"], MAX_COLUMNS)
+
+    with registry.without_loading():
+        profiles = threads.each(of_file, files, like.store.workers)
+    if profiles[0] is None:
+        return None
+    return _merged([each or [] for each in profiles], [file.entry["row_count"] for file in files])
 
 
 def _merged(profiles: list[list[ColumnProfile]], row_counts: list[int]) -> list[ColumnProfile]:

@@ -4,6 +4,7 @@ The page itself comes from the database. Each value's contents are a fragment, w
 """
 
 from base64 import b64encode
+from functools import partial
 from hashlib import sha256
 from importlib.resources import files
 from typing import Annotated, Any, Literal
@@ -16,12 +17,12 @@ from jinja2 import Environment, PackageLoader
 from refpass import reference
 from refpass.airflow.compat import permissions
 from refpass.airflow.compat.permissions import MayRead
-from refpass.airflow.compat.xcoms import RETURN_KEY
-from refpass.client.lookup import TaskRun
+from refpass.client import items
+from refpass.client.items import TaskInstance
+from refpass.client.lookup import TaskRun, run_name
 from refpass.errors import RefpassError
-from refpass.transfer.inspecting import printable
+from refpass.transfer.inspecting import escaped, printable
 from refpass.ui import cells, history, views
-from refpass.ui.items import TaskInstance
 from refpass.ui.page import ITEMS, NotFound, Page, Section, opened, validated
 
 _STORE_SECONDS = 8
@@ -29,7 +30,7 @@ _STORE_SECONDS = 8
 _QUICK_SECONDS = 1
 _SLOW = (
     f"The store did not answer within {_STORE_SECONDS} seconds. "
-    "Check that the API server can reach it, and then close and open this result."
+    "Check that the API server can reach it, and then reload the page."
 )
 
 _STYLE, _SCRIPT = (files("refpass.ui").joinpath("templates", name).read_text() for name in ("page.css", "page.js"))
@@ -44,6 +45,7 @@ _HEADERS = {
 }
 _templates = Environment(loader=PackageLoader("refpass.ui"), autoescape=True, trim_blocks=True, lstrip_blocks=True)
 _templates.filters.update(cell=cells.cell, count="{:,}".format, printable=printable, python=repr, unquote=unquote)
+_templates.filters.update(escaped=escaped, run_name=run_name)
 _templates.tests["reference"] = reference.is_ref
 
 
@@ -52,9 +54,9 @@ def _whole_page(page: Page) -> HTMLResponse:
     # After a failure, the inputs are what there is to see.
     first = next(iter(outputs or inputs), None)
     view = (
-        views.within(_QUICK_SECONDS, views.contents, first.value) if first and reference.is_ref(first.value) else None
+        views.of_item(page, first, views.contents, _QUICK_SECONDS) if first and reference.is_ref(first.value) else None
     )
-    key = next((item.name for item in outputs if reference.is_stored(item.value)), RETURN_KEY)
+    key = items.main_key(page.lookup, page.instance)
     points = history.points(page.lookup, page.instance, key)
     return _render("page.html", page=page, inputs=inputs, outputs=outputs, first_view=view, points=points, key=key)
 
@@ -68,7 +70,7 @@ def _contents(page: Page, section: Section, number: int, members: list[int], par
             raise NotFound("This result is no longer there. Reload the page.")
         item, describe = found[0], views.profile if part == "profile" and depth == len(members) else views.contents
         view = (
-            (views.within(_STORE_SECONDS, describe, item.value) or {"problem": _SLOW})
+            (views.of_item(page, item, describe, _STORE_SECONDS) or {"problem": _SLOW})
             if reference.is_ref(item.value)
             else {}
         )
@@ -90,7 +92,7 @@ def _data(
     map_index: str,
     run_id: str,
     may_read: Annotated[MayRead, Depends(permissions.to_read_xcoms)],
-    part: Literal["page", "list", "contents", "profile"] = "page",
+    part: Literal["page", "list", "contents", "profile", "comparison", "stamp"] = "page",
     section: Section = "outputs",
     number: Annotated[int, Query(ge=0, lt=2**31)] = 0,
     member: Annotated[list[int] | None, Query()] = None,
@@ -101,6 +103,11 @@ def _data(
         with opened(request, TaskInstance(TaskRun(dag_id, run_id, task_id), index), may_read) as page:
             if part == "page":
                 return _whole_page(page)
+            if part == "stamp":
+                return _render("fragment.html", page=page, part=part)
+            if part == "comparison":
+                view = views.within(_STORE_SECONDS, partial(views.comparison, page.instance)) or {"problem": _SLOW}
+                return _render("fragment.html", page=page, part=part, view=view)
             if part == "list":
                 listed = page.items(section, number)
                 return _render("fragment.html", page=page, part=part, listed=listed, section=section, start=number)

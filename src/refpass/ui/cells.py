@@ -3,7 +3,7 @@
 from numbers import Number
 from typing import Any, NamedTuple
 
-from refpass.transfer.inspecting import NoKey, printable
+from refpass.transfer.inspecting import NoKey, escaped, printable
 from refpass.values.type_names import is_missing
 
 _SHORT = 60
@@ -24,10 +24,11 @@ def cell(value: Any) -> Cell:
     style = "number" if isinstance(value, Number) else "other"
     if isinstance(value, str):
         style = "text" if text and text == text.strip() else "text quoted"
+    shown = escaped if isinstance(value, str) else printable
     if len(text) <= _SHORT:
-        return Cell(printable(text), style)
+        return Cell(shown(text), style)
     note = f"{_LONG:,} of {len(text):,} characters" if len(text) > _LONG else ""
-    return Cell(printable(text[:_SHORT]) + "…", style, lines(text[:_LONG]), note)
+    return Cell(shown(text[:_SHORT]) + "…", style, lines(text[:_LONG]), note)
 
 
 def lines(text: str) -> str:

@@ -1,5 +1,6 @@
 """One request for a task instance's page: its inputs and outputs, and the links to other pages."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,11 +13,14 @@ from fastapi import Request
 from refpass import reference
 from refpass.airflow import compat, connections, metadata_db, settings
 from refpass.airflow.compat.permissions import MayRead
+from refpass.airflow.metadata_db import Database
+from refpass.client import items
 from refpass.client.database import DatabaseSource
-from refpass.client.lookup import Lookup
+from refpass.client.items import Item, TaskInstance
+from refpass.client.lookup import Lookup, TaskRun
 from refpass.errors import RefpassError
-from refpass.ui import items
-from refpass.ui.items import Item, TaskInstance
+from refpass.reference import Ref
+from refpass.storage import names
 
 Section = Literal["inputs", "outputs"]
 
@@ -35,6 +39,8 @@ class Page:
     request: Request
     instance: TaskInstance
     state: str
+    try_number: int
+    db: Database
     lookup: Lookup
     may_read: MayRead
 
@@ -46,6 +52,27 @@ class Page:
             else items.inputs(self.lookup, self.instance, self.may_read)
         )
         return list(map(validated, islice(found, start, start + count)))
+
+    @property
+    def stamp(self) -> str:
+        """An open page loads again when this changes."""
+        return f"{self.state} {self.try_number}"
+
+    def run_name(self, where: TaskRun) -> str:
+        return self.lookup.name_of(where.dag_id, where.run_id)
+
+    @staticmethod
+    def try_of(ref: Ref) -> int | None:
+        """The try that wrote a value, if its name says so."""
+        name = names.of_reference(ref)
+        match = re.search(rf"-t(\d+)-{names.TOKEN}$", name.stem) if name else None
+        return int(match[1]) if match else None
+
+    @property
+    def rest_path(self) -> str:
+        """This instance in Airflow's REST API."""
+        dag, run, task = (quote(each, safe="") for each in self.instance.where)
+        return f"{self._root}/api/v2/dags/{dag}/dagRuns/{run}/taskInstances/{task}/{self.instance.map_index}"
 
     @property
     def _root(self) -> str:
@@ -79,13 +106,20 @@ def validated(item: Item) -> Item:
 
 
 @contextmanager
+def database() -> Iterator[tuple[Database, DatabaseSource, Lookup]]:
+    """For one thread."""
+    with metadata_db.connect(seconds=_DATABASE_SECONDS) as db:
+        source = DatabaseSource(None, _DATABASE_SECONDS, db)
+        resolver = connections.resolver(settings.read_policy(trusted_only=True))
+        yield db, source, Lookup(source, resolver, uses_threads=False)
+
+
+@contextmanager
 def opened(request: Request, instance: TaskInstance, may_read: MayRead) -> Iterator[Page]:
     where = instance.where
-    with metadata_db.connect(seconds=_DATABASE_SECONDS) as db:
-        resolver = connections.resolver(settings.read_policy(trusted_only=True))
-        lookup = Lookup(DatabaseSource(None, _DATABASE_SECONDS, db), resolver, uses_threads=False)
-        states = {each.map_index: each.state for each in lookup.source.instances(*where)}
-        if instance.map_index not in states or not db.has_run(where.dag_id, where.run_id):
+    with database() as (db, source, lookup):
+        state = items.state_of(lookup, instance)
+        if state is None or not db.has_run(where.dag_id, where.run_id):
             index = f" with the map index {instance.map_index}" if instance.map_index != -1 else ""
             raise NotFound(f"The DAG {where.dag_id!r} has no {where}{index}.")
-        yield Page(request, instance, states[instance.map_index] or "not started", lookup, may_read)
+        yield Page(request, instance, state, source.try_number(*where, instance.map_index), db, lookup, may_read)

@@ -1,4 +1,4 @@
-"""What the page shows of one stored value. Everything that waits for a store is here."""
+"""What the page shows of stored values. Everything that waits for a store is here."""
 
 import codecs
 from base64 import b64encode
@@ -9,58 +9,75 @@ from threading import Event
 from typing import Any
 
 from refpass.airflow import connections, settings
+from refpass.client import comparing, fates, items
+from refpass.client.items import Item, TaskInstance
 from refpass.errors import MissingData, RefpassError
 from refpass.formats.checksums import beginning
 from refpass.handoff.resolver import Resolver
-from refpass.reference import Ref, is_inline
+from refpass.reference import MAX_FILES, Ref, is_inline
 from refpass.storage import uri
 from refpass.storage.store import log
 from refpass.transfer import inspecting, profiling
 from refpass.transfer.files import FILE, FOLDER
 from refpass.transfer.reading import StoredValue
-from refpass.ui import cells, items
+from refpass.ui import cells
+from refpass.ui.page import Page, database
 from refpass.values import registry
 
 View = dict[str, Any]
 
 _ROWS = 20
-_FILES = 200
 _TEXT_BYTES = 4000
 _HEX_BYTES = 256
 _IMAGE_BYTES = 4 * 2**20
 _IMAGES = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif"}
 # The profile of more parts than this is loaded after the rows.
 _PARTS_AT_ONCE = 16
-_GONE = (
-    "The data is gone: it was pruned or cleaned up, or it is on a disk that the API server lacks. "
-    "To keep a task's latest results, give it keep=N."
-)
 
 
-def within(seconds: float, describe: Callable[[Ref, Resolver], View], ref: Ref) -> View | None:
+def within(seconds: float, describe: Callable[[Resolver], View]) -> View | None:
     """None if the store takes longer than this."""
     stop, thread = Event(), ThreadPoolExecutor(1, "refpass-page")
-    outcome = thread.submit(_explained, describe, ref, stop)
+    outcome = thread.submit(_explained, describe, stop)
     is_done = bool(wait([outcome], seconds).done)
     stop.set()
     thread.shutdown(wait=False)
     return outcome.result() if is_done else None
 
 
-def _explained(describe: Callable[[Ref, Resolver], View], ref: Ref, stop: Event) -> View:
+def _explained(describe: Callable[[Resolver], View], stop: Event) -> View:
     try:
         policy = settings.read_policy(trusted_only=True)
-        if not is_inline(ref) and not uri.is_below(path := uri.parse(ref["path"]).uri, dict(policy.trusted)):
-            return {"not_allowed": path.rpartition("/")[0] + "/"}
         with registry.without_loading():
-            return describe(ref, Resolver(partial(connections.open_store, stop=stop), policy, settings.relocated))
-    except MissingData:
-        return {"problem": _GONE}
+            return describe(Resolver(partial(connections.open_store, stop=stop), policy, settings.relocated))
     except RefpassError as error:
-        return {"problem": f"{type(error).__name__}: {error}"}
+        return {"problem": f"{type(error).__name__}: {error}", "is_gone": isinstance(error, MissingData)}
     except Exception as error:  # one odd value must not take the whole page down
-        log.exception("The Data page cannot show %s", ref.get("path"))
+        log.exception("The Data page cannot show a value")
         return {"problem": f"This value cannot be shown ({type(error).__name__}). See the API server's log."}
+
+
+def of_item(page: Page, item: Item, describe: Callable[[Ref, Resolver], View], seconds: float) -> View | None:
+    """None if the store takes longer than this."""
+    ref, producer = item.value, (item.producer or page.instance).where
+    if not is_inline(ref):
+        try:
+            path = uri.parse(settings.relocated(ref)["path"]).uri
+        except RefpassError as error:
+            return {"problem": f"{type(error).__name__}: {error}"}
+        if not uri.is_below(path, dict(settings.read_policy(trusted_only=True).trusted)):
+            return {"not_allowed": path.rpartition("/")[0] + "/"}
+    if reason := fates.replaced(page.db, producer, ref):
+        return {"problem": reason, "is_gone": True}
+    view = within(seconds, partial(describe, ref))
+    if view and view.get("is_gone"):
+        view["problem"] = fates.gone(page.db, producer.dag_id, ref)
+    return view
+
+
+def comparison(instance: TaskInstance, resolver: Resolver) -> View:
+    with database() as (_, _, lookup):
+        return {"comparison": comparing.with_run_before(lookup, resolver, instance, settings.base())}
 
 
 def contents(ref: Ref, resolver: Resolver) -> View:
@@ -82,7 +99,7 @@ def profile(ref: Ref, resolver: Resolver) -> View:
 
 
 def _of_rows(stored: StoredValue) -> View:
-    found = inspecting.first_rows(stored, _FILES if stored.ref["type"] == FOLDER else _ROWS)
+    found = inspecting.first_rows(stored, MAX_FILES if stored.ref["type"] == FOLDER else _ROWS)
     order = sorted(range(len(found.columns)), key=lambda number: found.columns[number] not in found.index_columns)
     return {
         "table": found,

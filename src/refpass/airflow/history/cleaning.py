@@ -10,12 +10,15 @@ from refpass.airflow.compat.runs import Run, Runs
 from refpass.airflow.history import retention
 from refpass.airflow.history.index import Index
 from refpass.airflow.history.series import LEAST_RESULTS
+from refpass.handoff import xcom
 from refpass.reference import Ref
 from refpass.storage import names, threads, uri
 from refpass.storage.store import ObjectInfo, log
 
 # Below a DAG's folder: a file for each run whose data a later `cleanup` is to delete. It holds the run's id.
 _PENDING = ".pending"
+# The XCom in which `cleanup` says what it deleted, for the Data page: each run, with the tasks whose data it left.
+DELETED_KEY = "refpass_deleted"
 _SETTLED = ("success", *runs.DROPPED)
 
 
@@ -32,11 +35,20 @@ def clean_up(context: Context, keep_for_seconds: float) -> None:
     index = Index(connections.open_store(base), uri.join(base.uri, names.segment(ti.dag_id)))
     if uri.is_below(uri.join(index.dag_folder, names.segment(ti.run_id)), [base.uri]):
         is_still_read = bool(followers) or tasks.has_callbacks(dag)
-        sweep(index, of_dag, runs.as_run(context["dag_run"]), keep_for_seconds, is_still_read=is_still_read)
+        deleted = sweep(index, of_dag, runs.as_run(context["dag_run"]), keep_for_seconds, is_still_read=is_still_read)
+        while not xcom.travels(deleted):  # a larger one might be stored, and so be left behind
+            del deleted[min(deleted)]
+        if deleted:
+            ti.xcom_push(DELETED_KEY, deleted)
 
 
-def sweep(index: Index, of_dag: Runs, current: Run, keep_for_seconds: float, *, is_still_read: bool) -> None:
-    """Delete the data of this run, or mark it for later, and that of earlier runs whose time has come."""
+def sweep(
+    index: Index, of_dag: Runs, current: Run, keep_for_seconds: float, *, is_still_read: bool
+) -> dict[str, list[str]]:
+    """Delete the data of this run, or mark it for later, and that of earlier runs whose time has come.
+
+    It returns the folder of each run from which it deleted, with the folders of the tasks that still have data there.
+    """
     store, deadline = index.store, time.time() - keep_for_seconds
     pending = _pending_runs(index)
     finished = {run_id for run_id, marker in pending.items() if marker.modified <= deadline} - {current.run_id}
@@ -61,12 +73,19 @@ def sweep(index: Index, of_dag: Runs, current: Run, keep_for_seconds: float, *, 
         to_delete.append(current.run_id)
 
     kept = retention.tokens_of(series.kept)
-    unneeded = [info for run_id in to_delete for info in _unneeded(index, run_id, kept)]
+    unneeded: list[ObjectInfo] = []
+    deleted = {}
+    for run_id in to_delete:
+        of_run, tasks_left = _unneeded(index, run_id, kept)
+        unneeded += of_run
+        if of_run:
+            deleted[names.segment(run_id)] = tasks_left
     threads.each(store.delete, [each.uri for each in unneeded], store.workers)
     for run_id in finished:
         store.delete(pending[run_id].uri)
     retention.delete_entries(index, series.outdated)
     log.info("Deleted %s objects, %s bytes", f"{len(unneeded):,}", f"{sum(each.size for each in unneeded):,}")
+    return deleted
 
 
 def _has_gone_well(of_dag: Runs, run_id: str) -> bool:
@@ -88,16 +107,20 @@ def _mark_as_pending(index: Index, run_id: str) -> None:
     log.info("This run's data stays for now. The cleanup of a later run deletes it.")
 
 
-def _unneeded(index: Index, run_id: str, kept_tokens: set[str]) -> list[ObjectInfo]:
-    """A marker sets aside the results that are not scratch data: those with their own URI, and those of an asset."""
+def _unneeded(index: Index, run_id: str, kept_tokens: set[str]) -> tuple[list[ObjectInfo], list[str]]:
+    """What to delete, and the folders of the tasks that keep something.
+
+    A marker sets aside the results that are not scratch data: those with their own URI, and those of an asset.
+    """
     run_folder = uri.join(index.dag_folder, names.segment(run_id))
     ours = [(info, name) for info in index.store.list(run_folder) if (name := names.recognize(info.uri))]
     spared = kept_tokens | {name.token for info, name in ours if info.uri.endswith(names.KEEP)}
-    return [
+    unneeded = [
         info
         for info, name in ours
         if name.stem.startswith(uri.join(run_folder, name.owner.task, "")) and name.token not in spared
     ]
+    return unneeded, sorted({name.owner.task for _, name in ours if name.token in spared})
 
 
 def spare(refs: list[Ref], ti: TaskInstance) -> None:

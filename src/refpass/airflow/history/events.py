@@ -140,7 +140,7 @@ def _enforce_rule_for_outside_input(attached: Any) -> None:
     resolver = connections.resolver(settings.read_policy(outside_input=repr(attached)))
     for each in walk.find(xcom.bare(attached), lambda item: is_ref(item) or isinstance(item, str)):
         if ref := each if is_ref(each) else from_line(each):
-            resolver.resolve(ref)
+            resolver.locate(ref)
 
 
 def _of_one_partition(asset: Any, events: list[Event], which: str | None) -> list[Event]:

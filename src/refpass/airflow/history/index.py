@@ -19,6 +19,7 @@ import msgspec
 from refpass.airflow.compat.runs import Run
 from refpass.errors import CorruptData
 from refpass.handoff.drift import Profile
+from refpass.handoff.statistics import Statistics
 from refpass.storage import names, uri
 from refpass.storage.store import ObjectInfo, Store
 
@@ -53,6 +54,7 @@ class Notes(msgspec.Struct, omit_defaults=True):
     stems: list[str] = []  # of the stored values that it refers to
     had_result: bool = False  # before it was cleared or tried again
     profile: Profile | None = None
+    statistics: dict[str, Statistics] = {}  # of its tables, by their fingerprint, for when their data is gone
     is_accepted: bool = False  # it starts a new baseline for drift checks
     has_ended: bool = False  # only 0.2 wrote this, and it listed no keys
 
@@ -102,8 +104,9 @@ class Index:
     def __init__(self, store: Store, dag_folder: str) -> None:
         self.store, self.dag_folder = store, dag_folder
 
-    def entries(self, task_id: str | None = None, map_index: int | None = None) -> list[Entry]:
-        parts = [] if task_id is None else [names.segment(task_id), *([] if map_index is None else [str(map_index)])]
+    def entries(self, task_id: str | None = None, kind: int | str | None = None) -> list[Entry]:
+        """`kind` is a map index, TURN or CHOICE."""
+        parts = [] if task_id is None else [names.segment(task_id), *([] if kind is None else [str(kind)])]
         listed = self.store.list(uri.join(self.dag_folder, _FOLDER, *parts))
         return [Entry(self.store, info, name) for info in listed if (name := _NAME.search(info.uri))]
 

@@ -6,6 +6,8 @@ from datetime import datetime, timedelta, timezone
 from itertools import islice
 from typing import Any
 
+import msgspec
+
 from refpass.airflow import connections, settings
 from refpass.airflow.compat import Context, Dag, runs, tasks
 from refpass.airflow.compat.runs import Run, Runs
@@ -17,7 +19,7 @@ from refpass.airflow.history.index import Index, Notes
 from refpass.airflow.history.series import Reader, Series, Step
 from refpass.airflow.stored import as_references, references_kept
 from refpass.errors import ConfigError, MissingData
-from refpass.handoff import drift, outline
+from refpass.handoff import drift, outline, statistics, xcom
 from refpass.handoff.drift import Baseline, DriftCheck
 from refpass.handoff.options import Output
 from refpass.reference import Ref
@@ -28,6 +30,9 @@ ACCEPT_DRIFT = "refpass_accept_drift"
 _TO_ACCEPT = f'run it with {{"{ACCEPT_DRIFT}": true}} in the run\'s conf'
 _ATTRIBUTE = "_refpass_recorder"
 _COPIED_ROW_BYTES = 16 * 2**10
+# For its statistics, a task reads no more footers than this, and notes no more bytes.
+_FOOTERS = 100
+_STATISTICS_BYTES = 32 * 2**10
 # Without `cleanup`, a task trims the index each time it has added this many entries.
 _TRIM_EVERY = 50
 
@@ -90,6 +95,7 @@ class Recorder:
     def __init__(self, index: Index, of_dag: Runs, run: Run, map_index: int, asked: Notes) -> None:
         self._run, self._map_index, self._notes = run, map_index, asked
         self._notes.run_id = run.run_id
+        self._footers_left = _FOOTERS
         self._series = Series(index, of_dag, [asked.task_id, *asked.formerly], run.partition, map_index=map_index)
 
     def start(self, *, is_resumed: bool = False) -> None:
@@ -120,6 +126,7 @@ class Recorder:
         if row and row[:1] != b"\x80":  # 2.x can be set to pickle
             value = json.loads(row)
             self.add_references(value)
+            self._add_statistics(xcom.bare(value))
             if may_copy and len(row) <= _COPIED_ROW_BYTES and key in (RETURN_KEY, *notes.read_keys):
                 notes.rows[key] = value
         self._write()
@@ -128,6 +135,25 @@ class Recorder:
         """Stored values that the result needs. They are noted with the next row."""
         found = map(names.of_reference, outline.refs(value))
         self._notes.stems = sorted({*self._notes.stems, *(name.stem for name in found if name)})
+
+    def _add_statistics(self, value: Any) -> None:
+        """With them, a run can be compared with the next one after its data is gone."""
+        is_tuple = type(value) is dict and value.get("__classname__") == "builtins.tuple"
+        noted = self._notes.statistics
+        for refs in statistics.tables_in(tuple(value["__data__"]) if is_tuple else value).values():
+            try:
+                name, files = statistics.fingerprint(refs), statistics.file_count(refs)
+                if name in noted or files > self._footers_left or not statistics.can_have(refs):
+                    continue
+                self._footers_left -= files
+                # The Data page shows them, so they come only from where it may read.
+                found = statistics.from_footers(refs, connections.resolver(settings.read_policy(trusted_only=True)))
+            except Exception as error:  # they are only for people, and must not fail the task
+                log.info("The history gets no statistics of this result (%s).", type(error).__name__)
+                continue
+            noted[name] = found
+            while found.columns and len(msgspec.json.encode(noted)) > _STATISTICS_BYTES:
+                found.columns, found.has_all_columns = found.columns[: len(found.columns) // 2], False
 
     def close(self, check: DriftCheck | None) -> None:
         self._notes.profile = check.profile if check else None

@@ -11,7 +11,7 @@ from refpass.airflow.compat.assets import is_asset
 from refpass.airflow.dag import graph, signatures
 from refpass.airflow.dag.spec import Function, TaskSpec
 from refpass.airflow.history.previous import Earlier, Previous, way_out
-from refpass.airflow.runtime import origins, reading, rendering, restarting, unit_tests
+from refpass.airflow.runtime import origins, reading, record, rendering, restarting, unit_tests
 from refpass.airflow.stored import Stored
 from refpass.errors import ConfigError, MissingData, about
 from refpass.handoff import annotations, incoming, inputs_record, outline
@@ -23,7 +23,6 @@ from refpass.reference import Ref
 from refpass.transfer.copies import Copies
 from refpass.values import walk
 
-_HAS_RECORD = "_refpass_has_record"
 _AS_REFERENCE = annotations.parse(Ref)
 
 
@@ -235,12 +234,8 @@ class TaskInputs:
 
     def _push_record(self) -> None:
         """Before any data is read, so that it is there if reading fails or the worker is killed."""
-        if not self._record or compat.current_context() is None:
-            return
-        ti = self._context["ti"]
-        if not tasks.is_resumed(ti) and not ti.task.__dict__.get(_HAS_RECORD):
-            ti.task.__dict__[_HAS_RECORD] = True  # a sensor's function is called again and again
-            ti.xcom_push(xcoms.INPUTS_KEY, inputs_record.pack(self._record))
+        if self._record:
+            record.add_arguments(self._context["ti"], self._record)
 
     def _receive(self, what: str, value: Any, wanted: ArgumentSpec) -> Any:
         store = None if self._context is None else self.store

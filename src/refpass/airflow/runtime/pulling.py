@@ -1,12 +1,12 @@
 """`pull_reference`, and the keys that stand for a part of a stored result."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from refpass.airflow import compat, stored
 from refpass.airflow.compat import TaskInstance, xcoms
 from refpass.airflow.compat.xcoms import RETURN_KEY
-from refpass.airflow.dag.spec import output_of
+from refpass.airflow.dag.spec import is_enabled, output_of, specs_of
 from refpass.airflow.runtime import running, stale
 from refpass.errors import ConfigError
 from refpass.reference import Ref
@@ -40,6 +40,9 @@ def pull_reference(*args: Any, ti: TaskInstance = None, **kwargs: Any) -> Any:
 def xcom_pull(original: Callable[..., Any], ti: TaskInstance, *args: Any, **kwargs: Any) -> Any:
     """A task with `output` pushes some keys only if its DAG shows that they are asked for. They exist regardless."""
     asked = xcoms.arguments_of_pull(original, ti, args, kwargs)
+    # Both the record and the pull go through these, and an iterator can be read only once.
+    asked |= {name: list(each) for name, each in asked.items() if name != "default" and isinstance(each, Iterator)}
+    _record(ti, asked)
     pulled, key = stale.pull(original, ti, asked), asked.get("key", RETURN_KEY)
     is_found = pulled is not None and pulled is not asked.get("default")
     # On 2.x, no key means any key. The record of a task's inputs is not one of the user's.
@@ -60,6 +63,15 @@ def xcom_pull(original: Callable[..., Any], ti: TaskInstance, *args: Any, **kwar
     if key in POINTER_KEYS and result.ref.get("type") != "dict" and "path" in result.ref:
         return pointer([result.ref], key)
     return pulled
+
+
+def _record(ti: TaskInstance, asked: Mapping[str, Any]) -> None:
+    """Before any data is read, and only for a task that uses refpass."""
+    context = running.context_of(ti.dag_id, ti.run_id, ti.task_id)
+    if context is not None and (specs_of(context["ti"].task) or is_enabled(context.get("dag"), ti.task_id)):
+        from refpass.airflow.runtime import record
+
+        record.add_pull(context["ti"], asked)
 
 
 def _may_have_output(ti: TaskInstance, asked: Mapping[str, Any]) -> bool:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from refpass.errors import ConfigError
@@ -13,9 +14,11 @@ from refpass.formats.parquet import reading
 from refpass.formats.protocol import ColumnProfile, Head
 from refpass.values import kinds
 from refpass.values.columns.encoded import Layout, names_aside
-from refpass.values.dtypes.arrow import CONVERSION_ERRORS, value_type
+from refpass.values.dtypes.arrow import CONVERSION_ERRORS, change_leaves, value_type
 
 _HEAD_COLUMNS = 50
+# A file of up to this size is fetched whole, also for its footer.
+_SMALL = 64 * 2**10
 
 
 def head(source: Source, stored_type: str, rows: int) -> Head:
@@ -52,7 +55,19 @@ def _is_coded(name: str, layout: Layout, stored_type: str) -> bool:
 def _cells(column: pa.ChunkedArray, name: str, layout: Layout, stored_type: str) -> list[Any]:
     if _is_coded(name, layout, stored_type):
         return kinds.named(stored_type).decode_cells(column, layout, name)
-    return list(map(_as_python, column))
+    return list(map(_as_python, _with_short_floats(column)))
+
+
+def _with_short_floats(column: pa.ChunkedArray | pa.Array) -> pa.ChunkedArray | pa.Array:
+    """A float32 prints as 0.1, and the Python float with the same value as 0.10000000149011612."""
+
+    def with_floats_as(wanted: pa.DataType) -> pa.DataType:
+        return change_leaves(column.type, lambda leaf: wanted if leaf == pa.float32() else leaf)
+
+    with suppress(*CONVERSION_ERRORS):
+        if with_floats_as(pa.string()) != column.type:
+            return column.cast(with_floats_as(pa.string())).cast(with_floats_as(pa.float64()))
+    return column
 
 
 def _as_python(cell: pa.Scalar) -> object:
@@ -69,7 +84,39 @@ def profile(source: Source, stored_type: str, columns: int) -> list[ColumnProfil
         names = [name for name in index + visible if name in file.main_names][:columns]
         coded = {name for name in names if _is_coded(name, layout, stored_type)} - set(names_aside(layout))
         leaves = reading.leaves_of(main, names)
-        return [_profile(main, schema.field(name), leaves[name], is_coded=name in coded) for name in names]
+        found = [_profile(main, schema.field(name), leaves[name], is_coded=name in coded) for name in names]
+        if stored_type == "numpy.ndarray":
+            found = [_with_nan_as_missing(column, main, source) for column in found]
+        categories = _categories(layout)
+    return [_as_category(each, categories[each.name]) if each.name in categories else each for each in found]
+
+
+def _with_nan_as_missing(column: ColumnProfile, file: pq.ParquetFile, source: Source) -> ColumnProfile:
+    """NumPy has no other missing float, and Parquet's statistics do not count it."""
+    if not pa.types.is_floating(file.schema_arrow.field(column.name).type):
+        return column
+    if source.entry["size"] > _SMALL:
+        return column._replace(missing=None)
+    cells = file.read([column.name], use_threads=False)[0]
+    return column._replace(missing=pc.sum(pc.is_null(cells, nan_is_null=True), min_count=0).as_py())
+
+
+def _categories(layout: Layout) -> dict[str, bool]:
+    """The columns that the consumer gets as categories, and whether each is ordered. The file has only their values."""
+    found = {}
+    if isinstance(schema := layout.get("polars") or layout.get("schema"), bytes):
+        fields = pa.ipc.read_schema(pa.py_buffer(schema))
+        found = {field.name: field.type.ordered for field in fields if pa.types.is_dictionary(field.type)}
+    for name, spec in layout["fields"].items():
+        if (spec.get("dtype") or [None])[0] == "category":
+            found[name] = bool(spec["dtype"][3])
+    return found
+
+
+def _as_category(column: ColumnProfile, is_ordered: bool) -> ColumnProfile:
+    if is_ordered:  # the statistics do not go by that order
+        return ColumnProfile(column.name, f"ordered category[{column.type}]", column.missing)
+    return column._replace(type=f"category[{column.type}]")
 
 
 def _profile(file: pq.ParquetFile, field: pa.Field, leaves: list[int], *, is_coded: bool) -> ColumnProfile:
@@ -89,7 +136,8 @@ def _profile(file: pq.ParquetFile, field: pa.Field, leaves: list[int], *, is_cod
         return found
     with suppress(*CONVERSION_ERRORS):
         if ends := reading.bounds(file, arrow_type, leaves):
-            low, high = (each.drop_null().to_pylist() for each in ends)
-            low = [abs(each) if each == 0 else each for each in low]  # Parquet writes any lowest zero as -0.0
+            low, high = (_with_short_floats(each).drop_null().to_pylist() for each in ends)
+            if pa.types.is_floating(arrow_type):  # Parquet writes any lowest zero as -0.0
+                low = [each or 0.0 for each in low]
             return found._replace(minimum=min(low, default=None), maximum=max(high, default=None))
     return found

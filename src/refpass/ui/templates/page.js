@@ -45,11 +45,40 @@ async function load(details) {
   if (!target.firstElementChild || target.querySelector(".problem")) delete details.dataset.loaded;
 }
 
+// The task may end, be cleared or run again while its tab is open.
+async function reloadIfChanged() {
+  const answer = document.hidden || main.hidden ? null : await fetch("?part=stamp").catch(() => null);
+  if (answer?.ok && (await answer.text()).trim() !== main.dataset.stamp) location.reload();
+  else setTimeout(reloadIfChanged, 4000);
+}
+
+// What a mapped instance was given need not come from a task, and then only Airflow has it.
+async function showItem(box) {
+  const answer = await fetch(box.dataset.address);
+  const fields = (answer.ok && (await answer.json()).rendered_fields) || {};
+  const { op_kwargs: named, ...others } = fields;
+  const given = named && typeof named === "object" ? { ...others, ...named } : fields;
+  const listed = JSON.parse(box.dataset.listed);
+  for (const [name, value] of Object.entries(given)) {
+    const text = JSON.stringify(value);
+    if (listed.includes(name) || (name in others && ["null", "[]", "{}", '"()"'].includes(text))) continue;
+    for (const [tag, content] of [["dt", name], ["dd", text]]) {
+      box.lastElementChild.appendChild(document.createElement(tag)).textContent = content;
+    }
+    box.hidden = false;
+  }
+}
+
+// A link in Airflow's own page makes an entry in the browser's history that outlasts a reload. A move of the frame does not.
+function openInAirflow(href) {
+  Object.assign(parent.document.createElement("a"), { href }).click();
+}
+
 function click(event) {
   const link = event.target.closest("a");
   if (link && frame && !event.ctrlKey && !event.metaKey) {
     event.preventDefault(); // or Airflow would open inside the frame
-    showInAirflow(link.getAttribute("href"));
+    openInAirflow(link.getAttribute("href"));
   } else if (event.target.matches("button")) {
     // navigator.clipboard needs HTTPS.
     getSelection().selectAllChildren(event.target.parentElement.nextElementSibling);
@@ -65,3 +94,5 @@ if (frame) {
 document.addEventListener("toggle", (event) => load(event.target), true);
 document.addEventListener("click", click);
 document.querySelectorAll("details[open]").forEach(load);
+document.querySelectorAll("#item").forEach(showItem);
+if (main.dataset.stamp) setTimeout(reloadIfChanged, 4000);

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from refpass import reference
 from refpass.airflow.compat.xcoms import INPUTS_KEY, RETURN_KEY
 from refpass.client import serde
 from refpass.client.lookup import Lookup, NotRecorded, Record, TaskRun
@@ -11,11 +12,14 @@ from refpass.errors import LossyValue, RefpassError
 from refpass.handoff import inputs_record, outline, xcom
 from refpass.handoff.incoming import FanIn
 from refpass.handoff.inputs_record import Node
+from refpass.handoff.resolver import Resolver
 from refpass.reference import is_ref, is_stored
-from refpass.values import walk
+from refpass.transfer import inspecting
+from refpass.values import registry, walk
 
 # Airflow's own XComs, which are not results.
 _INTERNAL_KEYS = (INPUTS_KEY, "skipmixin_key", "past_depends_met", "_link_")
+_NO_PERMISSION = "It comes from the DAG {!r}, whose XComs you have no permission to read."
 
 
 class TaskInstance(NamedTuple):
@@ -32,6 +36,7 @@ class Item(NamedTuple):
     value: Any = None
     producer: TaskInstance | None = None
     problem: str = ""
+    is_pulled: bool = False  # it was no argument
 
 
 def parts_of(value: Any, position: str = "") -> Iterator[tuple[str, Any]]:
@@ -52,11 +57,45 @@ def xcom_value(lookup: Lookup, instance: TaskInstance, key: str) -> Any:
     return row and xcom.bare(row.value)
 
 
-def outputs(lookup: Lookup, instance: TaskInstance) -> Iterator[Item]:
-    keys = [key for key, index in lookup.source.xcom_keys(*instance.where) if index == instance.map_index]
+def checked(value: Any) -> Any:
+    """Raises if a reference in it is damaged."""
+    for ref in walk.find(value, is_ref):
+        reference.validate(ref)
+    return value
+
+
+def sound_value(lookup: Lookup, instance: TaskInstance, key: str) -> Any:
+    return checked(xcom_value(lookup, instance, key))
+
+
+def small_text(value: Any, resolver: Resolver) -> str:
+    """For a value that is in XCom itself. Text is in quotes, so that it cannot pass for a number."""
+    with registry.without_loading():
+        value = resolver.resolve(value).whole() if is_ref(value) else value
+    return f'"{inspecting.as_text(value)}"' if isinstance(value, str) else inspecting.as_text(value)
+
+
+def state_of(lookup: Lookup, instance: TaskInstance) -> str | None:
+    """None if Airflow has no such instance."""
+    found = [each for each in lookup.source.instances(*instance.where) if each.map_index == instance.map_index]
+    return (found[0].state or "not started") if found else None
+
+
+def main_key(lookup: Lookup, instance: TaskInstance) -> str:
+    """The key whose history is shown: that of the first stored result."""
+    return next((item.name for item in outputs(lookup, instance) if is_stored(item.value)), RETURN_KEY)
+
+
+def outputs(lookup: Lookup, instance: TaskInstance, of_task: list[tuple[str, int]] | None = None) -> Iterator[Item]:
+    """`of_task` has the XCom keys of all the task's instances, if they are at hand."""
+    keys = [key for key, index in of_task or lookup.source.xcom_keys(*instance.where) if index == instance.map_index]
     listed: set[str] = set()
     for key in sorted(keys, key=lambda key: (key != RETURN_KEY, key)):
-        parts = [] if key.startswith(_INTERNAL_KEYS) else list(parts_of(xcom_value(lookup, instance, key)))
+        try:
+            parts = [] if key.startswith(_INTERNAL_KEYS) else list(parts_of(xcom_value(lookup, instance, key)))
+        except LossyValue as error:  # such as a pickle
+            yield Item(key, "", problem=str(error))
+            continue
         # With multiple_outputs, a member of the return value is under its own key too.
         yield from (
             Item(key, position, part) for position, part in parts if repr(part) not in listed or not is_stored(part)
@@ -72,6 +111,27 @@ def inputs(lookup: Lookup, instance: TaskInstance, may_read: Callable[[str], boo
             yield Item(name, "", problem="It was not recorded, since Airflow computed it, as it does for .map().")
         for position, leaf in leaves:
             yield from _of_result(record, leaf, Item(name, position), may_read)
+    yield from pulled(record, may_read)
+
+
+def pulled(record: Record, may_read: Callable[[str], bool]) -> Iterator[Item]:
+    for pull in record.inputs.pulls:
+        source = record.source_of(pull)
+        key = f", key={pull['key']!r}" if "key" in pull else ""
+        item = Item(f"xcom_pull({source.task_id!r}{key})", "", is_pulled=True)
+        if not may_read(source.dag_id):
+            yield item._replace(name="xcom_pull", problem=_NO_PERMISSION.format(source.dag_id))
+            continue
+        try:
+            values = record.pulled(pull)
+        except RefpassError as error:
+            yield item._replace(producer=TaskInstance(source, is_any=True), problem=str(error))
+            continue
+        for index, value in values.items():
+            for position, part in parts_of(value, "" if index < 0 else f"[{index}]"):
+                yield item._replace(position=position, value=part, producer=TaskInstance(source, index))
+    if record.inputs.has_more_pulls:
+        yield Item("xcom_pull", "", problem="The task pulled more than its record has room for.", is_pulled=True)
 
 
 def _of_result(record: Record, leaf: Node, item: Item, may_read: Callable[[str], bool]) -> Iterator[Item]:
@@ -79,7 +139,7 @@ def _of_result(record: Record, leaf: Node, item: Item, may_read: Callable[[str],
         [TaskRun(*run[:3]) for run in leaf["runs"]] if "runs" in leaf else [record.where._replace(task_id=leaf["task"])]
     )
     if hidden := [source.dag_id for source in sources if source.dag_id and not may_read(source.dag_id)]:
-        yield item._replace(problem=f"It comes from the DAG {hidden[0]!r}, whose XComs you have no permission to read.")
+        yield item._replace(problem=_NO_PERMISSION.format(hidden[0]))
         return
     try:
         value = record.value(leaf)
