@@ -19,7 +19,7 @@ import msgspec
 from refpass.airflow.dag import signatures
 from refpass.airflow.runtime import generators, restarting
 from refpass.errors import ConfigError, RefpassError, about
-from refpass.handoff import definitions, incoming, job, outline, publishing
+from refpass.handoff import definitions, incoming, job, publishing
 from refpass.handoff.annotations import AS_STORED, ArgumentSpec
 from refpass.handoff.arguments import Receiver
 from refpass.handoff.contracts import Contract, Skip
@@ -131,8 +131,7 @@ class _Call:
         return self._destination(self._output.of_result if fixed_path else self._output.of_keys, key)
 
     def send(self, value: Any, write: Write, open_destination: OpenDestination) -> Any:
-        if outline.holds_tables(value, or_refs=True):
-            self._report.passed_on += outline.refs(value)
+        self._report.passed_on += publishing.references_in(value)
         return publishing.send(value, write, open_destination)
 
     def read(self, ref: Ref, mode: Mode) -> Any:

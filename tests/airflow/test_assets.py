@@ -98,3 +98,10 @@ def test_only_a_task_can_attach_data_outside_base_uri(is_from_a_task, tmp_path):
             db.execute(f"UPDATE {table} SET {no_source} WHERE source_dag_id = ?", [made.dag_id])
     run = airflow.run(consumer)
     assert run.assert_green().xcom("count") == 3 if is_from_a_task else "allowed_uris" in run.error("count")
+
+
+def test_a_task_cannot_attach_a_reference_from_its_conf_that_it_may_not_read(tmp_path):
+    with airflow.dag() as dag:
+        refpass.task(task_id="forward", outlets=[Asset("test://forwarded")])(lambda dag_run: dag_run.conf["ref"])()
+    run = airflow.run(dag, run_conf={"ref": refpass.save(frame(), tmp_path / "private")})
+    assert "allowed_uris" in run.error("forward")

@@ -164,3 +164,28 @@ def test_a_reference_in_the_conf_cannot_choose_a_connection(conn_id, allowed, is
         run = airflow.run(dag, run_conf={"rows": ref})
     assert run.assert_green().xcom("take") if is_read else "names the connection 'other'" in run.error("take")
     assert bool(other.headers) == bool(allowed)
+
+
+@pytest.mark.parametrize("extra", [{}, {"verify": False}], ids=["only keys", "through the hook"])
+@pytest.mark.parametrize("configured", [{"anon": True}, {"key": "another", "secret": "wrong"}], ids=["anon", "keys"])
+def test_a_connections_credentials_win_over_those_in_fsspecs_configuration(configured, extra, s3, setenv, monkeypatch):
+    with Proxy(s3.options["endpoint_url"]) as proxy:
+        setenv({"AIRFLOW_CONN_LAKE": s3.connection({"endpoint_url": proxy.url, **extra})})
+        monkeypatch.setitem(import_module("fsspec.config").conf, "s3", configured)
+        store = connections.open_store(uri.parse(s3.uri)._replace(conn_id="lake"))
+        store.delete(f"{s3.uri}/a")
+        assert not list(store.list(s3.uri))
+    assert all(f"{servers.USER}/" in each["authorization"] for _, each in proxy.headers)
+
+
+def test_a_reference_in_the_conf_is_read_with_the_connection_of_its_prefix(s3, setenv):
+    ref = refpass.save(ROWS, s3.uri, storage_options=s3.options)
+    setenv(
+        {
+            "AIRFLOW_CONN_PARTNER": s3.connection(),
+            "AIRFLOW__REFPASS__ALLOWED_URIS": s3.uri.replace("://", "://partner@"),
+        }
+    )
+    with airflow.dag(render_template_as_native_obj=True) as dag:
+        refpass.task(task_id="take")(lambda rows: rows == ROWS)("{{ dag_run.conf.rows }}")
+    assert airflow.run(dag, run_conf={"rows": ref}).assert_green().xcom("take") is True

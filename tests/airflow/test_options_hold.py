@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import refpass
+from refpass.airflow.backend import legacy
 from tests.rig import airflow
 
 pytestmark = pytest.mark.usefixtures("base")
@@ -49,3 +50,11 @@ def test_only_a_loose_annotation_may_be_unmet(hint, state):
     with airflow.dag() as dag:
         refpass.task(take)(refpass.task(task_id="make")(lambda: 5)())
     assert airflow.run(dag).states["take"] == state
+
+
+def test_a_row_of_another_backend_from_the_conf_cannot_choose_a_place(tmp_path):
+    (tmp_path / "private.json").write_text("[1]")
+    with airflow.dag() as dag:
+        refpass.task(task_id="read")(lambda dag_run: legacy.of_other_backends(dag_run.conf["row"]))()
+    run = airflow.run(dag, run_conf={"row": {"__xcom_s3__": f"{tmp_path}/private.json"}})
+    assert "allowed_uris" in run.error("read")

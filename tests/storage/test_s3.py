@@ -72,6 +72,20 @@ def test_so_does_a_variable_that_only_one_client_knows(variable, s3, proxy, sete
     assert clients(proxy) == {"s3fs"}
 
 
+def test_a_key_without_its_kind_of_encryption_is_not_dropped(s3, proxy):
+    proxy.fault = lambda method, path: (400, "InvalidArgument")
+    with pytest.raises(refpass.StorageError):
+        round_trip(s3, s3_additional_kwargs={"SSEKMSKeyId": "k"})
+    assert {each.get("x-amz-server-side-encryption-aws-kms-key-id") for _, each in proxy.headers} == {"k"}
+
+
+def test_an_endpoint_without_a_scheme_is_named(s3, proxy, setenv, capfd):
+    setenv({"AWS_ENDPOINT_URL": proxy.url.removeprefix("http://")})
+    with pytest.raises(refpass.RefpassError, match="Invalid endpoint"):
+        round_trip(s3)
+    assert "panicked" not in capfd.readouterr().err
+
+
 def test_options_come_before_the_variables(s3, proxy, setenv, nowhere):
     setenv({"AWS_ENDPOINT_URL_S3": nowhere, "AWS_ACCESS_KEY_ID": "another", "AWS_SESSION_TOKEN": "of-the-other"})
     round_trip(s3, **s3.options | {"endpoint_url": proxy.url})

@@ -14,7 +14,7 @@ from refpass.handoff.options import RETURN_KEY, Output, Write
 from refpass.reference import WRITTEN_BY_A_TASK, Ref, is_ref
 from refpass.storage import uri
 from refpass.transfer.destination import Destination, WriteOptions
-from refpass.values import models, tables
+from refpass.values import models, tables, walk
 from refpass.values.classes import Mode
 
 if TYPE_CHECKING:
@@ -196,6 +196,10 @@ def store_input(value: Any, destination: Destination) -> Ref:
     """A file for a small value, made by the reader that asks for its reference."""
     with destination.undone_on_error():
         return results.store_as_one(value, destination, WriteOptions(fields=WRITTEN_BY_A_TASK))
+
+
+def references_in(value: Any) -> list[Ref]:
+    return walk.find(value, is_ref) if outline.holds_tables(value, or_refs=True) else []
 
 
 def as_sent(sent: Any, value: Any, write: Write) -> Sent:

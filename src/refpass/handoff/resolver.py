@@ -32,11 +32,15 @@ class Resolver:
             return self._stores[key]
 
     def resolve(self, value: object) -> StoredValue:
+        ref, location = self.locate(value)
+        return StoredValue(ref, location.uri, self.open_store(location)) if location else inline.stored_value(ref)
+
+    def locate(self, value: object) -> tuple[Ref, Location | None]:
+        """Raises if the reference may not be read. One that holds its value has no location."""
         ref = self._relocate(reference.validate(value))
         if reference.is_inline(ref):
             self._policy.enforce_inline(ref["checksum"])
-            return inline.stored_value(ref)
+            return ref, None
         location = uri.parse(ref["path"])
         location = location._replace(conn_id=ref.get("conn_id", location.conn_id))
-        self._policy.enforce(location, path=ref["path"], checksum=ref["checksum"])
-        return StoredValue(ref, location.uri, self.open_store(location))
+        return ref, self._policy.enforce(location, path=ref["path"], checksum=ref["checksum"])

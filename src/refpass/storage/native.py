@@ -83,6 +83,11 @@ def refuse_unknown(options: Mapping[str, Any]) -> None:
     ]
     if _has_own_authority(of_client.get("verify")) and not is_plain_http(given):
         unknown.append("an authority of its own")
+    if given.get("s3_additional_kwargs") and "ServerSideEncryption" not in given["s3_additional_kwargs"]:
+        unknown.append("a key without its kind of encryption")
+    if given.get("endpoint_url") and of_client.get("endpoint_url"):
+        unknown.append("two endpoints")
+    unknown += [name for name in ("ALL_PROXY", "all_proxy") if os.environ.get(name)]  # botocore ignores it
     if not _is_usable:
         unknown.append("a fork")
     if unknown:
@@ -113,6 +118,8 @@ def _settings(bucket: str, options: Mapping[str, Any], get_session: GetSession |
     region = region or os.environ.get("AWS_DEFAULT_REGION") or os.environ.get("AWS_REGION") or "us-east-1"
     if not _BUCKET.fullmatch(bucket) or not (endpoint or _REGION.fullmatch(region)):
         raise NotHonoured("its name or its region")
+    if endpoint and not re.fullmatch(r"https?://[!-~]+", endpoint):  # obstore would panic
+        raise NotHonoured("an endpoint that is no URL")
 
     config: dict[str, Any] = {"region": region, "unsigned_payload": True, "disable_bulk_delete": True}
     if endpoint:  # the second name would win if the environment had it
@@ -149,15 +156,15 @@ def _fixed_keys(options: Mapping[str, Any], *, from_variables: bool) -> list[Any
     keys = [options.get(name) for name in ("key", "secret", "token")]
     if not any(keys) and from_variables and not options.get("profile"):
         keys = [os.environ.get(f"AWS_{name}") for name in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN")]
-    if any(keys) and not all(keys[:2]):
-        raise NotHonoured("a key without its secret")
+    if any(keys) and not (all(keys[:2]) and re.fullmatch("[!-~]+", "".join(filter(None, keys)))):
+        raise NotHonoured("an incomplete or malformed key")
     return keys if any(keys) else None
 
 
 def _has_a_profile() -> bool:
     files = {"AWS_CONFIG_FILE": "~/.aws/config", "AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials"}
     paths = (os.path.expanduser(os.path.expandvars(os.environ.get(name, usual))) for name, usual in files.items())
-    return any(map(os.path.isfile, paths)) or any(map(os.environ.get, ["AWS_PROFILE", "AWS_DEFAULT_PROFILE"]))
+    return any(map(os.path.isfile, paths)) or "AWS_PROFILE" in os.environ or "AWS_DEFAULT_PROFILE" in os.environ
 
 
 def _session(profile: str | None) -> Any:

@@ -18,11 +18,13 @@ class ReadPolicy:
     trusted_only: bool = False
     outside_input: str = ""  # a reference that appears in this text is read only from a trusted location
 
-    def enforce(self, location: Location, *, path: str = "", checksum: str = "") -> None:
+    def enforce(self, location: Location, *, path: str = "", checksum: str = "") -> Location:
+        """The location to read. One from outside gets the connection of the prefix that allows it."""
         is_from_outside = self._came_from_outside(path, checksum)
         if not (self.trusted_only or is_from_outside):
-            return
-        connections = [conn_id for prefix, conn_id in self.trusted if uri.is_below(location.uri, [prefix])]
+            return location
+        by_length = sorted(self.trusted, key=lambda entry: -len(entry[0]))
+        connections = [conn_id for prefix, conn_id in by_length if uri.is_below(location.uri, [prefix])]
         if not connections:
             raise ConfigError(
                 f"{location.uri} is not below [refpass] base_uri or allowed_uris, so it is not read. "
@@ -35,6 +37,7 @@ class ReadPolicy:
                 f"which is not the one for {location.uri}. Remove its conn_id. "
                 f"If that connection is trusted, add {entry}/<prefix> to [refpass] allowed_uris."
             )
+        return location._replace(conn_id=location.conn_id or connections[0]) if is_from_outside else location
 
     def _came_from_outside(self, path: str, checksum: str) -> bool:
         if not checksum or checksum not in self.outside_input:

@@ -160,7 +160,9 @@ class RemoteStore:
     def _explain(self, verb: str, uri: str, error: BaseException) -> RefpassError:
         """The store's own error is not chained, since its text may hold a secret."""
         codes = [code for code in failures.codes_of(error) if code not in str(error)]
-        cause = " ".join([f"{type(error).__name__}:", *codes[:1], *str(error).split()])
+        cause = " ".join(
+            [f"{type(error).__name__}:", *codes[:1], *str(error).partition("\n\nDebug source:")[0].split()]
+        )
         cause = redact(cause, secrets_in(self._client.storage_options))[:400].rstrip(".")
         failure = failures.of(error)
         if failure is Failure.DAMAGED and verb == "read":

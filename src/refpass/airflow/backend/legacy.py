@@ -40,8 +40,10 @@ def of_other_backends(value: Any) -> Any:
     if compat.is_in_a_web_request():
         return value
     if type(value) is dict and len(value) == 1 and type(value.get(_S3_KEY)) is str:
-        location = uri.parse(value[_S3_KEY])
-        settings.read_policy().enforce(location)
+        from refpass.airflow.runtime import reading
+
+        # It has no checksum, so it is known by its key, if that is in the run's conf or params.
+        location = reading.policy(None).enforce(uri.parse(value[_S3_KEY]), checksum=_S3_KEY)
         store = connections.open_store(location)
         return _decode(bytes(store.read(location.uri, 0, store.stat(location.uri).size)), location.uri)
     if type(value) is str and "://" in value and xcoms.COMMON_IO_NAME.search(value[-400:]):

@@ -6,6 +6,16 @@ from refpass.airflow import compat
 from refpass.storage import opening, s3
 
 _PLAIN_EXTRAS = {"endpoint_url", "region_name", "aws_session_token"}
+# These would otherwise come from fsspec's configuration, and win over the connection.
+_NO_CREDENTIALS = {
+    "key": None,
+    "secret": None,
+    "token": None,
+    "username": None,
+    "password": None,
+    "profile": None,
+    "anon": False,
+}
 
 
 def client(connection: Any) -> Any:
@@ -21,7 +31,9 @@ def client(connection: Any) -> Any:
 def _of_keys(connection: Any, extras: dict[str, Any]) -> s3.Client:
     keys = {"key": connection.login, "secret": connection.password, "token": extras.get("aws_session_token") or None}
     region = {"region_name": extras["region_name"]} if extras.get("region_name") else {}
-    return s3.Client(keys | {"endpoint_url": extras.get("endpoint_url") or None, "client_kwargs": region})
+    return s3.Client(
+        _NO_CREDENTIALS | keys | {"endpoint_url": extras.get("endpoint_url") or None, "client_kwargs": region}
+    )
 
 
 def _of_hook(hook: Any, connection: Any) -> Any:
@@ -41,8 +53,7 @@ def _of_hook(hook: Any, connection: Any) -> Any:
         "client_kwargs": {} if hook.verify is None else {"verify": hook.verify},
         "config_kwargs": config,
         "requester_pays": str(of_s3.get("requester_pays", extras.get("requester_pays"))).lower() == "true",
-        "s3_additional_kwargs": of_s3.get("extra_args")
-        or extras.get("extra_args")
-        or extras.get("s3_additional_kwargs"),
     }
-    return s3.Client(options, lambda: hook.get_session()._session, hook.get_session(deferrable=True))
+    if headers := of_s3.get("extra_args") or extras.get("extra_args") or extras.get("s3_additional_kwargs"):
+        options["s3_additional_kwargs"] = headers
+    return s3.Client(_NO_CREDENTIALS | options, lambda: hook.get_session()._session, hook.get_session(deferrable=True))

@@ -171,7 +171,8 @@ class _Call:
             result, keys, *rest = inline.stored_value(report.published).whole()
             published = Published(Sent(*result), {key: Sent(*member) for key, member in keys.items()}, *rest)
             self._refuse_unreachable(published)
-            self._output.note_references(report.passed_on)
+            with about(self._subject):
+                self._output.note_passed_on(report.passed_on)
             returned = self._output.push(published)
         if self._output.drift:
             self._output.drift.profile = report.profile

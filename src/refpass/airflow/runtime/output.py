@@ -113,7 +113,8 @@ class TaskOutput:
             if published.attached is not None:
                 for extra in outlet_extras(self._context):
                     extra[EXTRA_KEY] = published.attached
-                self.note_references(published.attached)
+                if self._recorder:
+                    self._recorder.add_references(published.attached)
             self._spare([result.value, published.attached], always=self._outlives_the_run(published))
             self._spare([each.value for each in published.keys.values()], always=False)
 
@@ -158,13 +159,22 @@ class TaskOutput:
             if write.needs_file or write.output.chunk_rows or not write.output.exact or not trial.is_unchanged():
                 raise
             sent = sending.send_through_airflow(trial, write, open_destination)
-        if self._recorder and outline.holds_tables(value, or_refs=True):
-            self.note_references(value)  # a stored container may pass on some, which its row does not show
+        if self._reaches_other_runs:
+            self.note_passed_on(publishing.references_in(value))
         return sent
 
-    def note_references(self, value: Any) -> None:
+    @property
+    def _reaches_other_runs(self) -> bool:
+        return bool(self._recorder or self._ti.task.outlets)
+
+    def note_passed_on(self, refs: list[Ref]) -> None:
+        """Those that the task's values held already. The row of a stored container does not show them."""
+        if refs and self._reaches_other_runs:  # which would not know that one came from this run's conf
+            resolver = reading.resolver(self._context)
+            for ref in refs:
+                resolver.locate(ref)
         if self._recorder:
-            self._recorder.add_references(value)
+            self._recorder.add_references(refs)
 
     def read(self, ref: Ref, mode: Mode) -> Any:
         return Receiver("the result", reading.resolver(self._context), running.copies(), mode=mode).receive(
