@@ -1,6 +1,7 @@
 import datetime as dt
 import io
 import os
+import time
 from decimal import Decimal
 from pathlib import Path
 
@@ -40,6 +41,8 @@ def orders(logical_date):
             "total": [19.9, 4.5, 120.0] * (rows // 3),
         }
     )
+    if logical_date == airflow.DAY:
+        frame["coupon"] = frame.order_id % 7 == 0
     return frame if logical_date >= airflow.DAY - dt.timedelta(days=1) else frame.astype({"total": str})
 
 
@@ -61,10 +64,10 @@ with airflow.dag("orders"):
 
 def files():
     (folder := HOME / "export").mkdir()
-    for number in range(250):
-        (folder / f"{number:03}.csv").write_text("id,cents\n1,250\n")
+    for number in range(260):
+        (folder / f"{number}.csv").write_text("id,cents\n1,250\n")
     Figure(figsize=(1, 1), dpi=40).savefig(HOME / "plot.png")
-    return {"folder": folder, "csv": folder / "000.csv", "png": HOME / "plot.png", "buffer": io.BytesIO(b"\xff\0")}
+    return {"folder": folder, "csv": folder / "0.csv", "png": HOME / "plot.png", "buffer": io.BytesIO(b"\xff\0")}
 
 
 def in_parts():
@@ -72,7 +75,7 @@ def in_parts():
         yield pd.DataFrame({"n": [number, None], "noise": np.random.default_rng(0).bytes(100_000)})
 
 
-with airflow.dag("kinds"):
+with airflow.dag("kinds") as kinds:
     RESULTS = {
         "markup": lambda: [{MARKUP: MARKUP}],
         "cells": lambda: CELLS,
@@ -81,6 +84,9 @@ with airflow.dag("kinds"):
         "files": files,
         "others": lambda: {"array": np.zeros((4, 3, 2)), "model": Model(), "day": dt.date(2026, 1, 31)},
         "inside": lambda: {7: CELLS, 8: pd.DataFrame({"model": [Model()]})},
+        "escapes": lambda: pd.DataFrame({"text": ["a\nb", "a\\nb"]}),
+        "one_part": lambda: iter([CELLS]),
+        "cleared": lambda: CELLS,
         "small": lambda: dt.date(2026, 1, 31),
         "damaged": lambda: {"refpass": 1, "path": "/a"},
     }
@@ -91,6 +97,59 @@ with airflow.dag("kinds"):
     refpass.task(task_id="fan_in")(lambda parts: len(parts))(mapped)
     refpass.task(f"{HOME}/private/a.json", task_id="elsewhere")(lambda: [{"a": "top secret"}])()
     refpass.task(f"{os.environ['LAKE']}/", conn_id="lake", task_id="on_s3")(in_parts)()
+    refpass.task(task_id="long_json", format="json")(lambda: [{"n": n} for n in range(50_000)])()
+
+    @refpass.task(retries=1)
+    def retried(ti=None):
+        if ti.try_number == 1:
+            raise ValueError("the first try fails")
+        return [{"try": ti.try_number}]
+
+    @refpass.task
+    def pulls(ti=None):
+        return len(ti.xcom_pull("cells"))
+
+    retried()
+    kinds.get_task("cells") >> pulls()
+
+with airflow.dag("items"):
+
+    @refpass.task
+    def fails(country, password):
+        raise ValueError("the item is wrong")
+
+    fails.partial(password="hunter2").expand(country=[MARKUP])
+
+with airflow.dag("far"):
+
+    @refpass.task(f"{os.environ['LAKE']}/", conn_id="lake")
+    def daily(logical_date=None):
+        return pd.DataFrame({"day": [logical_date.day]})
+
+    @refpass.task(f"{os.environ['LAKE']}/latest.json", conn_id="lake")
+    def fixed(logical_date=None):
+        return [{"day": logical_date.day}] * 50_000
+
+    daily()
+    fixed()
+
+with airflow.dag("live"):
+
+    @refpass.task
+    def waits(ti=None):
+        ti.xcom_push("early", CELLS)
+        deadline = time.monotonic() + 120
+        while not (HOME / "go on").exists() and time.monotonic() < deadline:
+            time.sleep(0.1)
+        return [{"is": "done"}]
+
+    waits()
 
 with airflow.dag("report"):
+
+    @refpass.task
+    def peek(run_id=None, ti=None):
+        return len(ti.xcom_pull("extract", dag_id="orders", run_id=run_id))
+
+    peek()
     refpass.task(task_id="count")(lambda orders: len(orders))(refpass.previous("extract", dag_id="orders"))
