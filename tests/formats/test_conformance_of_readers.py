@@ -18,7 +18,7 @@ import pytest
 
 import refpass
 from refpass.values import tables
-from tests.rig import corpus
+from tests.rig import awkward, corpus
 from tests.rig.servers import ROOT
 
 LARGE = 5000  # from 4,096 rows on, the writer chooses encodings
@@ -44,15 +44,19 @@ OWN = {
     "half_floats": lambda: pa.table({"x": np.array([0.5, 2], "float16")}),
     "records": lambda: [{"id": 1, "amount": Decimal("9.5")}, {"amount": Decimal("10.25"), "note": "late"}],
 }
-VALUES = OWN | {name: build for name, build in corpus.cases("ORDINARY").items() if tables.is_table(build())}
+OWN |= {f"frame_{name}": build for name, build in awkward.FRAMES.items()}
+SHARED = {name: build for name, build in corpus.prefixed("ORDINARY").items() if tables.is_table(build())}
+VALUES = OWN | SHARED
+each_value = pytest.mark.parametrize("name", [*OWN, *corpus.or_skipped(SHARED)])
+each_size = pytest.mark.parametrize("size", ["small", "large"])
 # These hold text beside numbers, or nothing that Parquet has a type for.
 WITHOUT_A_TYPE = {
-    "frame_mixed_int_and_text": {"code"},
-    "frame_late_odd_cell": {"code"},
-    "frame_list_cells": {"pair"},
-    "frame_empty_dict_cells": {"always"},
-    "frame_describe": {"day", "shop"},
-    "series_one_row": {"1"},
+    "shared_frame_mixed_int_and_text": {"code"},
+    "shared_frame_late_odd_cell": {"code"},
+    "shared_frame_list_cells": {"pair"},
+    "shared_frame_empty_dict_cells": {"always"},
+    "shared_frame_describe": {"day", "shop"},
+    "shared_series_one_row": {"1"},
 }
 
 
@@ -132,8 +136,8 @@ def stored(tmp_path_factory):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("size", ["small", "large"])
-@pytest.mark.parametrize("name", VALUES)
+@each_size
+@each_value
 def test_every_reader_sees_what_the_consumer_gets(name, size, stored, tmp_path):
     ref = stored[name, size]
     value, names = refpass.load(ref), [each for each in pq.read_schema(ref["path"]).names if each != "__rows__"]
@@ -161,26 +165,34 @@ def write_by_hand(value, number, cells, path):
     column.to_frame("v").to_parquet(path)
 
 
-def test_only_common_encodings_are_used(stored):
-    for ref in stored.values():
-        group = pq.read_metadata(ref["path"]).row_group(0)
-        for chunk in map(group.column, range(group.num_columns)):
-            assert chunk.compression in ("UNCOMPRESSED", "SNAPPY")
-            assert set(chunk.encodings) <= {"PLAIN", "RLE", "RLE_DICTIONARY"}  # RLE is for the levels
+@each_size
+@each_value
+def test_only_common_encodings_are_used(name, size, stored):
+    group = pq.read_metadata(stored[name, size]["path"]).row_group(0)
+    chunks = list(map(group.column, range(group.num_columns)))
+    assert {chunk.compression for chunk in chunks} <= {"UNCOMPRESSED", "SNAPPY"}
+    encodings = {encoding for chunk in chunks for encoding in chunk.encodings}
+    assert encodings <= {"PLAIN", "RLE", "RLE_DICTIONARY"}  # RLE is for the levels
 
 
-def test_the_oldest_pyarrow_reads_the_same(stored):
+@pytest.fixture(scope="module")
+def copied_by_the_oldest_pyarrow(stored):
     python = ROOT / ".cache/envs/lowest/bin/python"
     if not python.exists():
         pytest.skip("this runs beside `.ci/make-env lowest`")
     code = "import sys, pyarrow.feather as f, pyarrow.parquet as p\n"
     code += "for path in sys.argv[1:]: f.write_feather(p.ParquetFile(path).read(), path + '.arrow')"
-    paths = [ref["path"] for ref in stored.values()]
-    subprocess.run([python, "-c", code, *paths], check=True)
-    for path in paths:
-        theirs, ours = pa.ipc.open_file(f"{path}.arrow").read_all(), pq.ParquetFile(path).read()
-        assert str(theirs.slice(0, 100).to_pydict()) == str(ours.slice(0, 100).to_pydict()), path
-        assert theirs.num_rows == ours.num_rows
+    subprocess.run([python, "-c", code, *(ref["path"] for ref in stored.values())], check=True)
+    return {case: f"{ref['path']}.arrow" for case, ref in stored.items()}
+
+
+@each_size
+@each_value
+def test_the_oldest_pyarrow_reads_the_same(name, size, stored, copied_by_the_oldest_pyarrow):
+    theirs = pa.ipc.open_file(copied_by_the_oldest_pyarrow[name, size]).read_all()
+    ours = pq.ParquetFile(stored[name, size]["path"]).read()
+    assert str(theirs.slice(0, 100).to_pydict()) == str(ours.slice(0, 100).to_pydict())
+    assert theirs.num_rows == ours.num_rows
 
 
 COPY_WITH_SPARK = """

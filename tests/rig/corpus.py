@@ -1,14 +1,12 @@
-"""The shared test data, where it stands beside the checkout. As a program, it reads and stores values again."""
+"""The shared test data, where it stands beside the checkout. It only adds to the values in awkward.py."""
 
 import json
 import runpy
-import sys
 from functools import cache
-from pathlib import Path
 
 import pyarrow.parquet as pq
+import pytest
 
-import refpass
 from tests.rig.servers import ROOT
 
 FOLDER = ROOT.parent / "shared"
@@ -24,6 +22,16 @@ def cases(group):
     return module("cases").get(group, {})
 
 
+def prefixed(group):
+    return {f"shared_{name}": build for name, build in cases(group).items()}
+
+
+def or_skipped(parameters):
+    """Without the corpus there is one case that skips, so that a test never shrinks unseen."""
+    skip = pytest.mark.skip(reason="the shared test data is not beside this checkout")
+    return list(parameters) or [pytest.param("shared", marks=skip)]
+
+
 def difference(expected, actual):
     return module("compare")["difference"](expected, actual)
 
@@ -34,9 +42,3 @@ def public():
 
 def read(path):
     return json.loads(path.read_bytes()) if path.suffix == ".json" else pq.read_table(path)
-
-
-if __name__ == "__main__":
-    index = Path(sys.argv[1], "refs.json")
-    refs = json.loads(index.read_text())
-    index.write_text(json.dumps({name: refpass.save(refpass.load(ref), index.parent) for name, ref in refs.items()}))

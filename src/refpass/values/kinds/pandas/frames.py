@@ -76,9 +76,11 @@ def _entry(name: str, dtype: dtypes.Dtype, spec: ColumnSpec) -> dict[str, Any]:
     """fastparquet goes by `numpy_type` for every column, and pyarrow only for extension dtypes."""
     family = spec["dtype"][0]
     entry = {"name": name, "field_name": name, "pandas_type": "object", "numpy_type": "object", "metadata": None}
-    if family == "zoned":
-        zone = {"timezone": zones.for_arrow(spec["dtype"][2])}
-        return entry | {"pandas_type": "datetimetz", "numpy_type": f"datetime64[{dtype.unit}]", "metadata": zone}
+    of_cells = spec["dtype"][1] if family == "category" else spec["dtype"]
+    if of_cells[0] == "zoned":
+        _, unit, zone = of_cells
+        metadata = {"timezone": zones.for_arrow(zone)}
+        return entry | {"pandas_type": "datetimetz", "numpy_type": f"datetime64[{unit}]", "metadata": metadata}
     is_restorable = family in ("numpy", "masked", "period", "string") and "cells" not in spec
     return entry | {"numpy_type": dtype.name if family == "numpy" else str(dtype)} if is_restorable else entry
 
