@@ -60,9 +60,9 @@ def test_a_retry_purges_what_the_failed_try_stored(runs):
     assert left == [kept] if airflow.VERSION >= (3, 0) else kept in left
 
 
-def test_a_missing_or_cut_object_is_an_error_and_never_a_string(runs):
-    assert runs["lost"].error("deleted_use").startswith("MissingData: the XCom of task 'deleted'")
-    assert runs["lost"].error("cut_use").startswith("CorruptData: the XCom of task 'cut'")
+@pytest.mark.parametrize(("name", "error"), [("deleted", "MissingData"), ("cut", "CorruptData")])
+def test_a_missing_or_cut_object_is_an_error_and_never_a_string(name, error, runs):
+    assert runs["lost"].error(f"{name}_use").startswith(f"{error}: the XCom of task '{name}'")
 
 
 def common_io(home, compression=""):

@@ -120,7 +120,8 @@ def test_containers_keep_their_shape():
     assert run.xcom("make1")["tables"][0]["row_count"] == 1
 
 
-def test_none_fails_where_data_was_promised():
+@pytest.fixture(scope="module")
+def run_with_none(module_base):
     with airflow.dag() as dag:
 
         @refpass.task
@@ -142,10 +143,20 @@ def test_none_fails_where_data_was_promised():
         nothing = may_be_none()
         needs(nothing)
         tolerates(nothing)
-    run = airflow.run(dag)
-    assert run.error("forgets").startswith("EmptyData: task 'forgets': it returned None")
-    assert run.error("needs").startswith("EmptyData: argument 'df' of task 'needs': it is None")
-    assert run.xcom("tolerates") is True
+    with module_base():
+        return airflow.run(dag)
+
+
+def test_none_fails_a_producer_that_promised_data(run_with_none):
+    assert run_with_none.error("forgets").startswith("EmptyData: task 'forgets': it returned None")
+
+
+def test_none_fails_a_consumer_that_needs_data(run_with_none):
+    assert run_with_none.error("needs").startswith("EmptyData: argument 'df' of task 'needs': it is None")
+
+
+def test_none_reaches_an_optional_argument(run_with_none):
+    assert run_with_none.xcom("tolerates") is True
 
 
 def test_zero_rows_fail_or_skip_as_asked(base):

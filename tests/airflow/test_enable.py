@@ -51,7 +51,8 @@ class Counting(PythonOperator):
         return [{"rows": len(super().execute(context))}, *RECORDS]
 
 
-def test_every_kind_of_task_gets_data():
+@pytest.fixture(scope="module")
+def every_kind(module_base):
     def total(ti):
         return len(ti.xcom_pull(task_ids="records"))
 
@@ -73,10 +74,36 @@ def test_every_kind_of_task_gets_data():
         task(task_id="outside")(lambda rows: len(rows) // 2)(outside)
         task(task_id="bash")(lambda text: int(text))(task.bash(task_id="echo")(lambda rows: f"echo {len(rows)}")(rows))
         refpass.enable()
-    run = airflow.run(dag).assert_green()
-    names = "teardown operator macro subclass classic[0] group.inner[0] sensed chosen outside bash".split()  # noqa: SIM905
-    assert {name: run.xcom(name) for name in names} == dict.fromkeys(names, 2)
-    assert all(refpass.is_ref(run.xcom(name)) for name in ("records", "own", "sensor", "doubled"))
+    with module_base():
+        return airflow.run(dag)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "teardown",
+        "operator",
+        "macro",
+        "subclass",
+        "classic[0]",
+        "group.inner[0]",
+        "sensed",
+        "chosen",
+        "outside",
+        "bash",
+    ],
+)
+def test_every_kind_of_task_gets_data(name, every_kind):
+    assert every_kind.xcom(name) == 2, every_kind
+
+
+@pytest.mark.parametrize("name", ["records", "own", "sensor", "doubled"])
+def test_every_kind_of_task_stores_its_result(name, every_kind):
+    assert refpass.is_ref(every_kind.xcom(name))
+
+
+def test_a_run_with_every_kind_of_task_is_green(every_kind):
+    every_kind.assert_green()
 
 
 @pytest.mark.parametrize("is_enabled", [False, True])

@@ -132,7 +132,11 @@ def test_a_changed_copy_that_is_returned_is_passed_on(folder):
     assert airflow.run(dag).assert_green().xcom("names_in") == ["a.csv", "b.csv", "c.csv"]
 
 
-def test_a_name_in_a_private_copy_is_no_result(folder):
+@pytest.fixture(scope="module")
+def naming_a_copy(module_base, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("made")
+    (folder / "a.csv").write_text("a")
+
     def beside(file):
         (made := file.with_suffix(".out")).write_text("x")
         return {"made": [str(made)]}
@@ -147,9 +151,18 @@ def test_a_name_in_a_private_copy_is_no_result(folder):
         task(task_id="plain")(beside)(file)
         task(pushed)(file)
         refpass.task(task_id="name")(lambda file: file.name)(file)
-    run = airflow.run(dag)
-    assert sorted(run.errors) == ["both", "inputs", "plain", "pushed"] and run.xcom("name") == "a.csv"
-    assert all("private copy" in run.error(name) and "return the Path" in run.error(name) for name in run.errors)
+    with module_base():
+        return airflow.run(dag)
+
+
+@pytest.mark.parametrize("name", ["both", "inputs", "plain", "pushed"])
+def test_a_path_in_a_private_copy_is_no_result(name, naming_a_copy):
+    assert "private copy" in naming_a_copy.error(name)
+    assert "return the Path" in naming_a_copy.error(name)
+
+
+def test_the_bare_name_of_a_copy_is_a_result(naming_a_copy):
+    assert naming_a_copy.xcom("name") == "a.csv"
 
 
 def test_mapped_instances_see_the_folders_that_their_files_were_in(tmp_path):

@@ -72,7 +72,8 @@ def test_a_deferrable_operator_combines_inputs_and_output(tmp_path):
     assert (seen["frame"].n.tolist(), seen["path"], seen["own"]) == ([1], f"{tmp_path}/2026-01-31.parquet", "my own")
 
 
-def test_output_that_cannot_store_is_an_error_and_its_advice_works():
+@pytest.fixture(scope="module")
+def misplaced_outputs(module_base):
     stored, seen = refpass.output(min_rows=1)(records), {}
     external = {"python": sys.executable, "expect_airflow": False}
     with airflow.dag() as dag:
@@ -85,12 +86,32 @@ def test_output_that_cannot_store_is_an_error_and_its_advice_works():
         collect(
             seen, "c", refpass.output(ExternalPythonOperator)(task_id="c", python_callable=records, **external).output
         )
-    run = airflow.run(dag)
-    assert "Move `output` to the task's own function" in run.error("under_a_lambda")
-    assert "refpass.output(Calling)" in run.error("custom")
-    assert "refpass.output(ExternalPythonOperator)" in run.error("external")
+    with module_base():
+        return airflow.run(dag), seen
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("under_a_lambda", "Move `output` to the task's own function"),
+        ("custom", "refpass.output(Calling)"),
+        ("external", "refpass.output(ExternalPythonOperator)"),
+    ],
+)
+def test_output_that_cannot_store_is_an_error_with_advice(name, advice, misplaced_outputs):
+    run, _ = misplaced_outputs
+    assert advice in run.error(name)
+
+
+@pytest.mark.parametrize("name", ["a", "b", "c"], ids=["under_a_lambda", "custom", "external"])
+def test_the_advice_for_such_an_output_works(name, misplaced_outputs):
+    _, seen = misplaced_outputs
+    assert seen[name] == records()
+
+
+def test_output_on_a_helper_of_a_served_task_still_checks(misplaced_outputs):
+    run, _ = misplaced_outputs
     assert run.error("checked_helper").startswith("EmptyData: function 'records'")
-    assert seen == dict.fromkeys("abc", records())
 
 
 def test_a_short_circuits_result_and_a_fan_in_that_is_passed_on_are_exact():

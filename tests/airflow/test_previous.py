@@ -213,21 +213,38 @@ def test_within_alone_takes_every_run_of_that_time_and_keep_takes_a_time(base):
     assert len(results(base)) == 4
 
 
-def test_mistakes_are_loud():
+@pytest.fixture(scope="module")
+def mistaken(module_base):
     with airflow.dag() as other:
         refpass.task(today)()
-    run(other, 1)
     with airflow.dag() as dag:
         refpass.task(task_id="no_keep")(lambda given: 1)(refpass.previous("today", dag_id=other.dag_id))
         refpass.task(task_id="typo")(lambda given: 1)(refpass.previous("tpyo"))
         refpass.task(task_id="other_typo")(lambda given: 1)(refpass.previous("tdoay", dag_id=other.dag_id))
         task(task_id="no_inputs")(lambda given: 1)(refpass.previous("typo"))
-    done = run(dag, 2)
-    assert "keep=2" in done.error("no_keep") and "'typo'" in done.error("typo")
-    assert "Check its id" in done.error("other_typo") and done.states["no_inputs"] == "failed"
-    for options in ({"runs": 0}, {"min_runs": 2}, {"within": 7}, {"formerly": "a"}):
-        with pytest.raises(refpass.ConfigError):
-            refpass.previous("a", **options)
+    with module_base():
+        run(other, 1)
+        return run(dag, 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"), [("no_keep", "keep=2"), ("typo", "'typo'"), ("other_typo", "Check its id")]
+)
+def test_a_mistake_fails_the_task_with_advice(name, advice, mistaken):
+    assert advice in mistaken.error(name)
+
+
+def test_previous_fails_a_task_without_inputs(mistaken):
+    assert mistaken.states["no_inputs"] == "failed"
+
+
+@pytest.mark.parametrize("options", [{"runs": 0}, {"min_runs": 2}, {"within": 7}, {"formerly": "a"}], ids=str)
+def test_a_wrong_option_is_refused(options):
+    with pytest.raises(refpass.ConfigError):
+        refpass.previous("a", **options)
+
+
+def test_the_repr_has_no_address():
     assert " at 0x" not in repr(refpass.previous(Asset("test://a")))
 
 

@@ -1,9 +1,11 @@
 """Whoever reads a stored result gets the data, with or without a decorator."""
 
 import datetime as dt
+import os
 from collections import defaultdict
 from dataclasses import dataclass
 from decimal import Decimal
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -133,18 +135,32 @@ def test_a_tasks_own_keys_win_over_the_pointer_and_other_tasks_are_left_alone(ba
     assert [path.parent.name for path in base.rglob("*.*")] == ["table"]
 
 
-def test_small_values_make_no_file_and_come_back_exactly(base):
-    as_themselves = [dt.date(2026, 3, 1), np.int64(3), (1, "a"), ObjectStoragePath("file:///data/a.csv")]
-    tagged = [dt.datetime(2026, 3, 1), Decimal("1.10"), float("nan"), {1: "{{ x }}"}, defaultdict(list, a=[1]), -0.0]
-    values, seen = as_themselves + tagged, []
+AS_THEMSELVES = [dt.date(2026, 3, 1), np.int64(3), (1, "a"), ObjectStoragePath("file:///data/a.csv")]
+TAGGED = [dt.datetime(2026, 3, 1), Decimal("1.10"), float("nan"), {1: "{{ x }}"}, defaultdict(list, a=[1]), -0.0]
+SMALL = {type(value).__name__ + str(n): value for n, value in enumerate(AS_THEMSELVES + TAGGED)}
+
+
+@pytest.fixture(scope="module")
+def small_values(module_base):
+    seen = {}
     with airflow.dag() as dag:
-        made = [producer(f"value{n}", value) for n, value in enumerate(values)]
-        refpass.task(task_id="take")(lambda given: seen.extend(given))(made)
-    run = airflow.run(dag).assert_green()
-    assert_same(seen, values)
-    is_tagged = [refpass.is_ref(run.xcom(f"value{n}")) for n in range(len(values))]
-    assert is_tagged == [False] * len(as_themselves) + [True] * len(tagged)
-    assert not base.exists() and refpass.load(run.xcom("value5")) == Decimal("1.10")
+        made = {name: producer(name, value) for name, value in SMALL.items()}
+        refpass.task(task_id="take")(lambda given: seen.update(given))(made)
+    with module_base():
+        return airflow.run(dag).assert_green(), seen, Path(os.environ["AIRFLOW__REFPASS__BASE_URI"])
+
+
+@pytest.mark.parametrize("name", SMALL)
+def test_a_small_value_comes_back_exactly(name, small_values):
+    run, seen, _ = small_values
+    assert_same(seen[name], SMALL[name])
+    assert refpass.is_ref(run.xcom(name)) == any(SMALL[name] is value for value in TAGGED)
+
+
+def test_small_values_make_no_file(small_values):
+    run, _, base = small_values
+    assert list(base.iterdir()) == []
+    assert refpass.load(run.xcom("Decimal5")) == Decimal("1.10")
 
 
 class Splits(NamedTuple):

@@ -88,15 +88,22 @@ def test_a_new_column_and_warn_only_warn(days, logged):
     ]
 
 
-def test_rows_are_compared_with_the_median(days):
-    def rows(*counts, **options):
-        return days(*([{"n": 1}] * count for count in counts), on_schema_change="ignore", max_row_drop=0.3, **options)
+def with_rows(days, *counts, **options):
+    return days(*([{"n": 1}] * count for count in counts), on_schema_change="ignore", max_row_drop=0.3, **options)
 
-    assert rows(10, 10, 1000, 7)[""].rows == 7
-    assert rows(10, 0, 0, 0, 9, allows_empty=True)[""].rows == 9
-    for counts in ([10, 10, 1000, 6], [10, 0]):
-        with pytest.raises(refpass.CheckFailed, match="fewer rows than the median"):
-            rows(*counts)
+
+def test_rows_are_compared_with_the_median(days):
+    assert with_rows(days, 10, 10, 1000, 7)[""].rows == 7
+
+
+def test_rows_may_follow_days_that_were_allowed_to_be_empty(days):
+    assert with_rows(days, 10, 0, 0, 0, 9, allows_empty=True)[""].rows == 9
+
+
+@pytest.mark.parametrize("counts", [[10, 10, 1000, 6], [10, 0]], ids=["fewer", "none"])
+def test_far_fewer_rows_than_the_median_fail(counts, days):
+    with pytest.raises(refpass.CheckFailed, match="fewer rows than the median"):
+        with_rows(days, *counts)
 
 
 def test_a_value_without_rows_is_refused(days):

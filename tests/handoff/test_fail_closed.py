@@ -26,17 +26,21 @@ class Orders(pd.DataFrame):
     pass
 
 
-def test_a_typo_in_read_is_an_error_and_an_alias_for_type_checkers_counts(tmp_path):
-    def typo(rows: Annotated[pd.DataFrame, refpass.Read(filter=[("a", ">", 0)])]): ...
-    def bare(rows: Annotated[pd.DataFrame, refpass.Read]): ...
+def with_a_typo(rows: Annotated[pd.DataFrame, refpass.Read(filter=[("a", ">", 0)])]): ...
+def with_a_bare_read(rows: Annotated[pd.DataFrame, refpass.Read]): ...
+
+
+@pytest.mark.parametrize("function", [with_a_typo, with_a_bare_read])
+def test_a_typo_in_read_is_an_error(function, tmp_path):
+    with pytest.raises(refpass.ConfigError, match="Read"):
+        refpass.inputs(function)(refpass.save(FRAME, tmp_path))
+
+
+def test_an_alias_for_type_checkers_counts(tmp_path):
     def aliased(rows: Positive):
         return len(rows)
 
-    ref = refpass.save(FRAME, tmp_path)
-    for function in (typo, bare):
-        with pytest.raises(refpass.ConfigError, match="Read"):
-            refpass.inputs(function)(ref)
-    assert refpass.inputs(aliased)(ref) == 1
+    assert refpass.inputs(aliased)(refpass.save(FRAME, tmp_path)) == 1
 
 
 @pytest.mark.parametrize(
@@ -65,14 +69,15 @@ def test_a_type_that_cannot_be_met_fails_load_and_warns_a_task(value, wanted, tm
     [(FRAME, Orders), ({"a": 1}, pd.DataFrame), ([1842], pd.DataFrame), ([1842], list[pd.DataFrame]), (7, pd.Series)],
     ids=lambda each: str(each)[:12],
 )
-def test_a_table_that_cannot_be_met_fails_a_task(value, wanted, tmp_path):
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_a_table_that_cannot_be_met_fails_a_task(is_stored, value, wanted, tmp_path):
     def take(given):
         return given
 
     take.__annotations__["given"] = wanted
-    for given in (value, refpass.save(value, tmp_path)):
-        with pytest.raises(refpass.LossyValue, match=r"cannot become|is not a table"):
-            refpass.inputs(take)(given)
+    given = refpass.save(value, tmp_path) if is_stored else value
+    with pytest.raises(refpass.LossyValue, match=r"cannot become|is not a table"):
+        refpass.inputs(take)(given)
 
 
 @pytest.mark.parametrize(
@@ -110,16 +115,22 @@ def test_spaces_around_a_uri_are_dropped():
     assert [uri.parse(" /data/").uri, uri.suffix("o.parquet "), uri.suffix("/a.b/ ")] == ["/data", ".parquet", ""]
 
 
-def test_exact_false_turns_no_unknown_object_into_its_summary(through):
-    class Model:
-        def __str__(self):
-            return "Model(...)"
+class Unknown:
+    def __str__(self):
+        return "Unknown(...)"
 
-    for value in (Model(), [{"cell": Model()}], pd.DataFrame({"cell": [Model()]})):
-        with pytest.raises(refpass.LossyValue):
-            through(value, exact=False)
+
+@pytest.mark.parametrize(
+    "value", [Unknown(), [{"cell": Unknown()}], pd.DataFrame({"cell": [Unknown()]})], ids=["alone", "record", "frame"]
+)
+def test_exact_false_turns_no_unknown_object_into_its_summary(value, through):
+    with pytest.raises(refpass.LossyValue):
+        through(value, exact=False)
+
+
+def test_exact_false_is_not_advised_for_an_unknown_object(through):
     with pytest.raises(refpass.LossyValue) as refusal:
-        through(Model())
+        through(Unknown())
     assert "exact=False" not in str(refusal.value)
 
 

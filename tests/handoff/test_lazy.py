@@ -89,9 +89,10 @@ def test_min_rows_counts_a_lazy_arguments_rows(engine, through):
         through(ROWS, Annotated[engine[0], refpass.Read(min_rows=3)])
 
 
-def test_each_table_of_a_list_or_a_stream_can_be_lazy(engine, through):
-    for hint in (list[engine[0]], Iterator[engine[0]]):
-        assert list(map(engine[1], through((pd.DataFrame([row]) for row in ROWS), hint))) == [ROWS[:1], ROWS[1:]]
+@pytest.mark.parametrize("holder", [list, Iterator])
+def test_each_table_of_a_list_or_a_stream_can_be_lazy(holder, engine, through):
+    hint = holder[engine[0]]
+    assert list(map(engine[1], through((pd.DataFrame([row]) for row in ROWS), hint))) == [ROWS[:1], ROWS[1:]]
 
 
 def test_a_damaged_part_fails_before_the_engine_sees_a_row(engine, tmp_path):
@@ -108,10 +109,11 @@ def test_a_scan_does_not_follow_a_file_that_is_replaced(engine, tmp_path):
     assert engine[1](found) == [{"n": 1}]
 
 
-def test_a_column_without_a_single_type_is_named(engine, through):
-    for hint in (engine[0], Path):
-        with pytest.raises(refpass.LossyValue, match="column 'code'"):
-            through(pd.DataFrame({"code": [1, "A7"]}), hint)
+@pytest.mark.parametrize("as_file", [False, True])
+def test_a_column_without_a_single_type_is_named(as_file, engine, through):
+    hint = Path if as_file else engine[0]
+    with pytest.raises(refpass.LossyValue, match="column 'code'"):
+        through(pd.DataFrame({"code": [1, "A7"]}), hint)
 
 
 @pytest.mark.parametrize("library", ["pandas", "arrow", "polars"])

@@ -88,13 +88,10 @@ def test_the_policy_is_asked_before_anything_is_read(send, tmp_path):
     assert_same(receive(ref, policy=ReadPolicy([(str(tmp_path), None)], trusted_only=True)), FRAME)
 
 
-def test_every_walk_refuses_a_cycle_in_the_same_words(send, tmp_path):
+@pytest.mark.parametrize("walk", ["send", "exact", "inexact"])
+def test_every_walk_refuses_a_cycle_in_the_same_words(walk, send, tmp_path):
     cycle = [FRAME]
     cycle.append({"self": cycle})
-    for attempt in (
-        send,
-        lambda value: refpass.save(value, tmp_path),
-        lambda v: refpass.save(v, tmp_path, exact=False),
-    ):
-        with pytest.raises(refpass.LossyValue, match="contains itself"):
-            attempt(cycle)
+    attempt = send if walk == "send" else lambda value: refpass.save(value, tmp_path, exact=walk == "exact")
+    with pytest.raises(refpass.LossyValue, match="contains itself"):
+        attempt(cycle)

@@ -69,13 +69,18 @@ def test_a_folder_and_its_files_come_back_on_every_store(bucket, folder, tmp_pat
     assert os.access(copies["deep/er/run.sh"], os.X_OK) and all(map(names.recognize, bucket.files()))
 
 
-def test_a_file_is_stored_verbatim_and_keeps_its_suffix(tmp_path, store):
+@pytest.mark.parametrize("name", ["", "fixed.csv.gz"])
+def test_a_file_is_stored_verbatim_and_keeps_its_suffix(name, tmp_path, store):
     (file := tmp_path / "orders 1.csv.gz").write_bytes(data := gzip.compress(b"id\n1\n"))
-    for uri in (store, store / "fixed.csv.gz"):
-        ref = refpass.save(file, uri)
-        assert ref["path"].endswith(".csv.gz") and Path(ref["path"]).read_bytes() == data
-        assert (refpass.load(ref).name, refpass.load(ref, bytes)) == (file.name, data)
-        assert b"".join(refpass.load(ref, Iterator[bytes])) == data
+    uri = store / name
+    ref = refpass.save(file, uri)
+    assert ref["path"].endswith(".csv.gz") and Path(ref["path"]).read_bytes() == data
+    assert (refpass.load(ref).name, refpass.load(ref, bytes)) == (file.name, data)
+    assert b"".join(refpass.load(ref, Iterator[bytes])) == data
+
+
+def test_without_exactness_a_file_is_its_path(tmp_path, store):
+    (file := tmp_path / "orders.csv").write_text("id")
     assert refpass.load(refpass.save(file, store, exact=False)) == str(file)
 
 
@@ -102,12 +107,13 @@ def make_socket(path):
         (make_socket, "a socket, a pipe or a device"),
     ],
 )
-def test_what_has_no_contents_is_refused(make, message, folder, store, monkeypatch):
+@pytest.mark.parametrize("name", ["", "odd"], ids=["its folder", "itself"])
+def test_what_has_no_contents_is_refused(name, make, message, folder, store, monkeypatch):
     monkeypatch.chdir(folder)
     make(folder / "odd")
-    for path in (folder, folder / "odd"):
-        with pytest.raises(refpass.RefpassError, match=message):
-            refpass.save(path, store)
+    path = folder / name
+    with pytest.raises(refpass.RefpassError, match=message):
+        refpass.save(path, store)
     assert not store.exists()
 
 
@@ -204,14 +210,21 @@ def test_json_from_another_tool_reads_the_same_however_it_was_saved(suffix, end,
     assert refpass.load(ref, Annotated[pa.Table, refpass.Read(filters=[("id", ">", 1)])]).to_pylist() == ROWS[1:]
 
 
-def test_a_malformed_file_names_its_line_and_another_format_stays_a_file(tmp_path, store):
-    for name, text in {"a.jsonl": '{"a": 1}\n\n{"a": }\n', "a.json": '[\n{"a": 1},\n{"a": }]'}.items():
-        (tmp_path / name).write_text(text)
-        with pytest.raises(refpass.CorruptData, match=f"{name} is not valid JSON at line 3, column 7"):
-            refpass.load(refpass.save(tmp_path / name, store), pd.DataFrame)
+@pytest.mark.parametrize("name", ["a.jsonl", "a.json"])
+def test_a_malformed_file_names_its_line(name, tmp_path, store):
+    text = {"a.jsonl": '{"a": 1}\n\n{"a": }\n', "a.json": '[\n{"a": 1},\n{"a": }]'}[name]
+    (tmp_path / name).write_text(text)
+    with pytest.raises(refpass.CorruptData, match=f"{name} is not valid JSON at line 3, column 7"):
+        refpass.load(refpass.save(tmp_path / name, store), pd.DataFrame)
+
+
+def test_a_file_of_another_format_stays_a_file(tmp_path, store):
     (tmp_path / "a.csv").write_text("a\n1\n")
     with pytest.raises(refpass.LossyValue, match="Take it as a Path"):
         refpass.load(refpass.save(tmp_path / "a.csv", store), pd.DataFrame)
+
+
+def test_a_parquet_file_can_be_taken_as_records(tmp_path, store):
     pd.DataFrame({"a": [1]}).to_parquet(tmp_path / "a.parquet")
     assert refpass.load(refpass.save(tmp_path / "a.parquet", store), list[dict]) == [{"a": 1}]
 

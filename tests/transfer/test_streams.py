@@ -92,15 +92,15 @@ def test_many_records_come_back_in_bounded_batches(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", PLACES)
-def test_a_generator_may_reuse_what_it_yields(name, tmp_path):
+@pytest.mark.parametrize("holder", [{"n": [0]}, np.zeros(1, [("n", "i8")])], ids=["dict", "array"])
+def test_a_generator_may_reuse_what_it_yields(holder, name, tmp_path):
     def reusing(holder):
         for n in range(3):
             holder["n"][0] = n
             yield holder
 
-    for holder in ({"n": [0]}, np.zeros(1, [("n", "i8")])):
-        ref = refpass.save(reusing(holder), f"{tmp_path}/{name}")
-        assert np.ravel([record["n"] for record in refpass.load(ref, list[dict])]).tolist() == [0, 1, 2]
+    ref = refpass.save(reusing(holder), f"{tmp_path}/{name}")
+    assert np.ravel([record["n"] for record in refpass.load(ref, list[dict])]).tolist() == [0, 1, 2]
 
 
 @pytest.mark.parametrize("name", PLACES)

@@ -114,32 +114,50 @@ def test_tuples_become_the_table_that_is_asked_for(through):
         through([(1,), (1, 2)], pd.DataFrame)
 
 
-def test_rows_of_sqlite_and_sqlalchemy(through):
+@pytest.fixture
+def sqlite():
     with closing(sqlite3.connect(":memory:")) as connection:
         connection.row_factory = sqlite3.Row
-        for exact in (True, False):
-            assert_same(through(connection.execute(QUERY).fetchall(), exact=exact), RECORDS)
-        assert_same(through(connection.execute(QUERY)), RECORDS)
-        with pytest.raises(refpass.LossyValue, match="two columns of one name"):
-            through(connection.execute("select 1 as a, 2 as a").fetchall())
+        yield connection
+
+
+@pytest.mark.parametrize("exact", [True, False])
+def test_rows_of_sqlite(exact, sqlite, through):
+    assert_same(through(sqlite.execute(QUERY).fetchall(), exact=exact), RECORDS)
+
+
+def test_a_cursor_of_sqlite(sqlite, through):
+    assert_same(through(sqlite.execute(QUERY)), RECORDS)
+
+
+def test_rows_with_two_columns_of_one_name_are_refused(sqlite, through):
+    with pytest.raises(refpass.LossyValue, match="two columns of one name"):
+        through(sqlite.execute("select 1 as a, 2 as a").fetchall())
+
+
+def test_rows_of_sqlalchemy(through):
     with sa.create_engine("sqlite://").connect() as connection:
         rows = connection.execute(sa.text(QUERY)).fetchall()
         assert [row._asdict() for row in through(rows)] == through(rows, pa.Table).to_pylist() == RECORDS
+
+
+def test_mappings_of_sqlalchemy(through):
+    with sa.create_engine("sqlite://").connect() as connection:
         assert_same(through(connection.execute(sa.text(QUERY)).mappings().all()), RECORDS)
 
 
-def test_rows_of_psycopg2(through, postgres_server):
+@pytest.mark.parametrize("factory", ["RealDictCursor", "DictCursor", "NamedTupleCursor"])
+def test_rows_of_psycopg2(factory, through, postgres_server):
     import psycopg2.extras
 
     query = "select 1 as id, now() as at, 1.50 as price, 'ab'::bytea as raw"
     with closing(psycopg2.connect(database.create(postgres_server).replace("+psycopg2", ""))) as connection:
-        for factory in ("RealDictCursor", "DictCursor", "NamedTupleCursor"):
-            cursor = connection.cursor(cursor_factory=getattr(psycopg2.extras, factory))
-            cursor.execute(query)
-            (row,) = cursor.fetchall()
-            record = row._asdict() if hasattr(row, "_asdict") else dict(row)
-            (back,) = through([row])
-            assert (back._asdict() if hasattr(back, "_asdict") else back) == record | {"raw": b"ab"}
+        cursor = connection.cursor(cursor_factory=getattr(psycopg2.extras, factory))
+        cursor.execute(query)
+        (row,) = cursor.fetchall()
+        record = row._asdict() if hasattr(row, "_asdict") else dict(row)
+        (back,) = through([row])
+        assert (back._asdict() if hasattr(back, "_asdict") else back) == record | {"raw": b"ab"}
 
 
 BOTO = """
@@ -168,12 +186,13 @@ def test_the_workers_own_zone_keeps_its_offset(through):
 
 @pytest.mark.parametrize("rows", [0, 2])
 @pytest.mark.parametrize("exact", [True, False])
-def test_a_query_or_a_reader_is_a_stream_of_arrow_tables(rows, exact, through):
+@pytest.mark.parametrize("source", ["query", "reader", "dataset"])
+def test_a_query_or_a_reader_is_a_stream_of_arrow_tables(source, rows, exact, through):
     duckdb = pytest.importorskip("duckdb")
     table = pa.Table.from_pylist(RECORDS)[:rows]
-    for make in (duckdb.from_arrow, pa.Table.to_reader, pyarrow.dataset.dataset):
-        assert through(make(table), exact=exact).equals(table)
-        assert pa.concat_tables(through({"t": make(table)}, dict[str, Iterator[pa.Table]])["t"]).equals(table)
+    make = {"query": duckdb.from_arrow, "reader": pa.Table.to_reader, "dataset": pyarrow.dataset.dataset}[source]
+    assert through(make(table), exact=exact).equals(table)
+    assert pa.concat_tables(through({"t": make(table)}, dict[str, Iterator[pa.Table]])["t"]).equals(table)
 
 
 def test_a_value_has_the_oldest_version_that_can_hold_it(tmp_path):

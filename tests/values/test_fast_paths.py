@@ -125,11 +125,12 @@ def test_sparse_columns(values, fill, through):
     assert_same(through(frame[:0]), frame[:0])
 
 
-def test_a_few_huge_rows_are_streamed_in_bounded_batches(tmp_path):
+@pytest.mark.parametrize("name", ["", "one.parquet"])
+def test_a_few_huge_rows_are_streamed_in_bounded_batches(name, tmp_path):
     table = pa.table({"text": ["x" * 10 * 2**20] * 12 + ["y"] * 100_000})
-    for location in (tmp_path, tmp_path / "one.parquet"):
-        sizes = [batch.nbytes for batch in refpass.load(refpass.save(table, location), Iterator[pa.Table])]
-        assert max(sizes) < 40 * 2**20 and sum(sizes) > 120 * 2**20
+    location = tmp_path / name
+    sizes = [batch.nbytes for batch in refpass.load(refpass.save(table, location), Iterator[pa.Table])]
+    assert max(sizes) < 40 * 2**20 and sum(sizes) > 120 * 2**20
 
 
 def test_running_out_of_memory_is_not_a_reason_to_try_another_way(tmp_path):

@@ -15,10 +15,11 @@ def doubled(times):
 
 @pytest.mark.parametrize("times", [50, 150])
 @pytest.mark.parametrize("exact", [True, False])
-def test_a_list_that_doubles_at_each_level(times, exact, through):
-    for value in (doubled(times), [{"cell": doubled(times)}]):
-        with pytest.raises(refpass.LossyValue, match="Return each of them once"):
-            through(value, exact=exact)
+@pytest.mark.parametrize("is_a_cell", [False, True])
+def test_a_list_that_doubles_at_each_level(is_a_cell, times, exact, through):
+    value = [{"cell": doubled(times)}] if is_a_cell else doubled(times)
+    with pytest.raises(refpass.LossyValue, match="Return each of them once"):
+        through(value, exact=exact)
 
 
 def test_a_list_may_hold_one_object_many_times(through):

@@ -58,10 +58,11 @@ class Patch(pydantic.BaseModel):
 
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("times", [1, 100])
-def test_a_subclass_keeps_its_behaviour(format, times, through):
-    for rows in ([Payment(5), Refund(5)] * times, [Refund(5), Payment(5)] * times, [Refund(5)] * times):
-        for hint in (list[Payment], Iterator[Payment]):
-            assert [row.signed() for row in through(rows, hint, format=format)] == [row.signed() for row in rows]
+@pytest.mark.parametrize("hint", [list[Payment], Iterator[Payment]])
+@pytest.mark.parametrize("classes", [(Payment, Refund), (Refund, Payment), (Refund,)])
+def test_a_subclass_keeps_its_behaviour(classes, hint, format, times, through):
+    rows = [cls(5) for cls in classes] * times
+    assert [row.signed() for row in through(rows, hint, format=format)] == [row.signed() for row in rows]
 
 
 @pytest.mark.parametrize("format", FORMATS)

@@ -67,27 +67,34 @@ def test_a_dump_may_always_write_to_one_path(wrap, through, tmp_path_factory):
     assert [box.content.read_text() for box in through({"x": Box("a"), "y": Box("b")}).values()] == ["a", "b"]
 
 
-def test_a_figure_is_refused_with_the_way_to_return_its_picture(through):
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_figure_is_refused_with_the_way_to_return_its_picture(is_nested, through):
     figure = pytest.importorskip("matplotlib.figure").Figure()
-    for value in (figure, {"chart": figure.subplots()}):
-        with pytest.raises(refpass.LossyValue, match=r"savefig.*Models and your own types"):
-            through(value)
+    value = {"chart": figure.subplots()} if is_nested else figure
+    with pytest.raises(refpass.LossyValue, match=r"savefig.*Models and your own types"):
+        through(value)
 
 
-def test_mistakes_are_loud(through, tmp_path):
-    for value in (Crate(1), Crate(b"raw")):
-        with pytest.raises(refpass.LossyValue, match="a Crate was stored, and load of 'box' returned a Box"):
-            through(value)
+@pytest.mark.parametrize("content", [1, b"raw"])
+def test_a_subclass_needs_a_registration_of_its_own(content, through):
+    with pytest.raises(refpass.LossyValue, match="a Crate was stored, and load of 'box' returned a Box"):
+        through(Crate(content))
     refpass.register(f"{__name__}.Crate", dump=lambda crate: crate.content, load=Crate)
-    assert type(through(Crate(1))) is Crate
-    refs = [refpass.save(Box(content), tmp_path) for content in (1, b"raw")]
+    assert type(through(Crate(content))) is Crate
+
+
+@pytest.mark.parametrize("content", [1, b"raw"])
+def test_a_reader_without_the_registration_is_told_its_name(content, tmp_path):
+    ref = refpass.save(Box(content), tmp_path)
     del registry._registrations["box"]
-    for ref in refs:
-        with pytest.raises(refpass.ConfigError, match="registration 'box', which this process lacks"):
-            refpass.load(ref)
-    for cls in (dict, "Box", 5):
-        with pytest.raises(refpass.ConfigError):
-            refpass.register(cls, dump=str, load=str)
+    with pytest.raises(refpass.ConfigError, match="registration 'box', which this process lacks"):
+        refpass.load(ref)
+
+
+@pytest.mark.parametrize("cls", [dict, "Box", 5])
+def test_what_cannot_be_registered(cls):
+    with pytest.raises(refpass.ConfigError):
+        refpass.register(cls, dump=str, load=str)
 
 
 def test_an_entry_point_registers_a_class_and_nothing_else_is_imported(tmp_path):
@@ -131,23 +138,32 @@ def test_a_geodataframe_is_geoparquet(tmp_path, through):
     assert_geoseries_equal(through(shapes), shapes)
 
 
-def test_xarray_objects(through):
+@pytest.fixture
+def xarrays():
     xr = pytest.importorskip("xarray")
     days = pd.date_range("2026-01-01", periods=2)
     coordinates = {"day": days, "site": ["a", "b", "c"], "height": ("site", [1.0, 2.0, 3.0]), "run": 7}
     array = xr.DataArray(np.arange(6, dtype="int8").reshape(2, 3), coordinates, ["day", "site"], "t", {"unit": "K"})
     dataset = array.to_dataset().assign_attrs(title="x")
-    for value in (
-        array,
-        array.variable,
-        dataset,
-        dataset.stack(cell=["day", "site"]),
-        xr.DataTree.from_dict({"a/b": dataset}),
-    ):
-        xr.testing.assert_identical(through(value), value)
-    assert through(array).dtype == "int8" and list(through(array).xindexes) == ["day", "site"]
+    return {
+        "array": array,
+        "variable": array.variable,
+        "dataset": dataset,
+        "stacked": dataset.stack(cell=["day", "site"]),
+        "tree": xr.DataTree.from_dict({"a/b": dataset}),
+    }
 
 
-def test_arrow_arrays(through):
-    for value in (pa.array([1, None]), pa.chunked_array([["a"], ["b"]])):
-        assert type(back := through(value)) is type(value) and back.equals(value)
+@pytest.mark.parametrize("name", ["array", "variable", "dataset", "stacked", "tree"])
+def test_xarray_objects(name, xarrays, through):
+    pytest.importorskip("xarray").testing.assert_identical(through(xarrays[name]), xarrays[name])
+
+
+def test_an_xarray_keeps_its_dtype_and_its_indexes(xarrays, through):
+    back = through(xarrays["array"])
+    assert (back.dtype, list(back.xindexes)) == ("int8", ["day", "site"])
+
+
+@pytest.mark.parametrize("value", [pa.array([1, None]), pa.chunked_array([["a"], ["b"]])], ids=["array", "chunked"])
+def test_arrow_arrays(value, through):
+    assert type(back := through(value)) is type(value) and back.equals(value)
