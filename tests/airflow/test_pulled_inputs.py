@@ -3,6 +3,7 @@
 import json
 
 import pandas as pd
+import pendulum
 import pytest
 
 import refpass
@@ -73,6 +74,21 @@ def test_show_prints_what_a_failed_task_pulled(base, cli):
 def test_a_pull_of_several_tasks_names_each(base):
     run = run_consumer(lambda ti=None: len(ti.xcom_pull(iter(["frame", "token"])))).assert_green()
     assert (run.xcom("use"), pulls(run)) == (2, [{"task_ids": "frame"}, {"task_ids": "token"}])
+
+
+def test_a_deferred_task_keeps_what_it_recorded_before(base):
+    class Defers(airflow.BaseOperator):
+        def execute(self, context):
+            context["ti"].xcom_pull("first")
+            self.defer(trigger=airflow.DateTimeTrigger(pendulum.instance(airflow.DAY)), method_name="go_on")
+
+        def go_on(self, context, event=None):
+            context["ti"].xcom_pull("second")
+
+    with airflow.dag() as dag:
+        [airflow.task(task_id=name)(lambda: 1)() for name in ("first", "second")] >> Defers(task_id="use")
+    refpass.enable(dag)
+    assert pulls(airflow.run(dag).assert_green()) == [{"task_ids": "first"}, {"task_ids": "second"}]
 
 
 @pytest.mark.parametrize("arguments", [0, 30])

@@ -262,6 +262,7 @@ def test_the_record_stays_within_2_kb(tmp_path):
     fan_in = {"task": "each", "key": "return_value", "all": True}
     assert inputs_record.value_to_embed([ref] * 1000, only_references=False) is None
     many = {"list": [{"task": f"extract_table_{n}", "key": "return_value", "value": ref} for n in range(200)]}
-    record = inputs_record.pack({"fan_in": fan_in, "many": many})
+    record = inputs_record.pack(inputs_record.Inputs({"fan_in": fan_in, "many": many}))
     assert len(json.dumps(record)) <= 2048
-    assert (inputs_record.unpack(record)["fan_in"], len(inputs_record.unpack(record)["many"]["list"])) == (fan_in, 200)
+    arguments = inputs_record.unpack(record).arguments
+    assert (arguments["fan_in"], len(arguments["many"]["list"])) == (fan_in, 200)
