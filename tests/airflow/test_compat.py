@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import json
 import os
 import re
 from urllib.parse import quote
@@ -12,7 +13,7 @@ import pytest
 import refpass
 from refpass.airflow.compat import internals, tasks
 from tests.rig import airflow, api
-from tests.rig.servers import ROOT
+from tests.rig.servers import PASSWORD, ROOT
 
 
 @pytest.mark.parametrize("name", internals.INTERNALS)
@@ -50,29 +51,30 @@ def test_a_renamed_internal_fails_the_decorator_and_the_doctor(monkeypatch, cli,
 
 
 @pytest.fixture(scope="module")
-def page_of_a_result(module_base):
-    """The page's address, and a token. The page's own tests need a browser, and run on one version only."""
+def page_of_a_result(module_base, tmp_path_factory):
+    """The page's address, and a user's header. The page's own tests need a browser, and run on one version only."""
     if airflow.VERSION < (3, 1):
         pytest.skip("the Data page needs Airflow 3.1")
     with airflow.dag() as dag:
         refpass.task(task_id="rows")(lambda: [{"name": f"customer_{n}"} for n in range(500)])()
-    env = api.settings() | {"AIRFLOW_HOME": os.environ["AIRFLOW_HOME"]}
-    env["AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_ALL_ADMINS"] = "true"
+    passwords = tmp_path_factory.mktemp("users") / "passwords.json"
+    passwords.write_text(json.dumps({"reader": PASSWORD}))
+    env = api.settings() | {
+        "AIRFLOW_HOME": os.environ["AIRFLOW_HOME"],
+        "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": "reader:viewer",
+        "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(passwords),
+    }
     with module_base():
         run = airflow.run(dag).assert_green()
         env["AIRFLOW__REFPASS__BASE_URI"] = os.environ["AIRFLOW__REFPASS__BASE_URI"]
     with api.server(env) as url:
-        yield (
-            f"{url}/refpass/data/{dag.dag_id}/rows/-1/{quote(run.run_id)}",
-            api.call(f"{url}/auth/token")["access_token"],
-        )
+        page = f"{url}/refpass/data/{dag.dag_id}/rows/-1/{quote(run.run_id)}"
+        yield page, {"Authorization": api.authorization(url, "reader")}
 
 
 def test_the_api_server_shows_the_data_page(page_of_a_result):
-    url, token = page_of_a_result
-    assert (
-        "customer_0" in httpx.get(url, headers={"Authorization": f"Bearer {token}"}, timeout=60, trust_env=False).text
-    )
+    url, headers = page_of_a_result
+    assert "customer_0" in httpx.get(url, headers=headers, timeout=60, trust_env=False).text
 
 
 def test_the_api_server_refuses_the_data_page_to_a_stranger(page_of_a_result):
