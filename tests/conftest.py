@@ -64,7 +64,17 @@ airflow.make_home(HOME)
 def pytest_addoption(parser):
     parser.addoption("--cluster", action="store_true", help="run the tests that start a whole Airflow deployment")
     parser.addoption("--install", action="store_true", help="run the tests that install into new environments")
+    parser.addoption("--slow", action="store_true", help="run the slow tests of what rarely changes")
     parser.addoption("--all-servers", action="store_true", help="fail, and do not skip, where a server is missing")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: runs only with --slow, which CI passes")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
+        pytest.skip("run `make test ARGS=--slow`")
 
 
 @pytest.hookimpl(optionalhook=True)

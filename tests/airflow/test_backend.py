@@ -84,7 +84,7 @@ def test_it_reads_rows_of_the_default_backend_and_lets_references_pass(home):
     assert is_stored(reader.assert_green().xcom("write_again"))
 
 
-@pytest.mark.parametrize("compression", ["", "gzip"])
+@pytest.mark.parametrize("compression", ["", pytest.param("gzip", marks=pytest.mark.slow)])
 def test_it_reads_what_the_common_io_backend_wrote(compression, home):
     theirs = {"AIRFLOW__CORE__XCOM_BACKEND": "airflow.providers.common.io.xcom.backend.XComObjectStorageBackend"}
     old, reader = switch(home, theirs | common_io(home, compression), OURS | common_io(home))

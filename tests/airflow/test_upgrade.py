@@ -23,12 +23,14 @@ def test_every_reader_gets_what_the_earlier_release_wrote(home, on_0_2):
     assert airflow.run_file(home, f"{DAGS}:reader")["reader"].assert_green().xcom("read") == 3
 
 
+@pytest.mark.slow
 def test_a_worker_of_the_earlier_release_fails_on_a_new_row(home, on_0_2):
     airflow.run_file(home, f"{DAGS}:decorated")["decorated"].assert_green()
     run = airflow.run_file(home, f"{DAGS}:reader", env=on_0_2)["reader"]
     assert run.error("read").startswith("ImportError: refpass.Stored")
 
 
+@pytest.mark.slow
 def test_an_incremental_load_carries_on_from_the_earlier_release(home, on_0_2, base):
     merging = f"{DAGS}:merging"
     airflow.run_file(home, f"{merging}:2026-01-01", f"{merging}:2026-01-02", env=on_0_2)

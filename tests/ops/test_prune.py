@@ -44,7 +44,13 @@ def db(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("bucket", "server"), [("local", None), ("s3", "postgres_server"), ("gcs", None)], indirect=["bucket"]
+    ("bucket", "server"),
+    [
+        ("local", None),
+        pytest.param("s3", "postgres_server", marks=pytest.mark.slow),
+        pytest.param("gcs", None, marks=pytest.mark.slow),
+    ],
+    indirect=["bucket"],
 )
 def test_orphans_after_db_clean_and_a_deleted_run(bucket, server, home, request, cli):
     env = {"AIRFLOW_HOME": home, "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{home}/airflow.db"}

@@ -20,7 +20,7 @@ PUBLIC = [(module, name) for module in (refpass, refpass.dags) for name in modul
 @pytest.mark.parametrize(
     "command",
     [
-        ["mypy", "--strict", "--config-file=", "--cache-dir=.cache/mypy-user"],
+        pytest.param(["mypy", "--strict", "--config-file=", "--cache-dir=.cache/mypy-user"], marks=pytest.mark.slow),
         ["pyright", "--pythonpath", sys.executable],
     ],
     ids=["mypy", "pyright"],
