@@ -151,6 +151,8 @@ def test_the_commands_and_no_import_of_airflow(deployment, cli, monkeypatch):
         assert [each["rows"] for each in cli("ls", "cleaned", "--api", url, "--json")["values"]] == [1]
         assert cli("show", "shop", "extract", "--api", url, "--json")["values"][0]["reference"]["row_count"] == 3
         assert cli("show", "shop", "clean", "--api", url, "--inputs") == shown
+        compared = cli("show", "shop", "extract", "--compare", "--api", url)
+        assert "Rows: * 2 → 3" in compared and compared == cli("show", "shop", "extract", "--compare", "--db", db)
 
 
 @pytest.fixture(scope="module")

@@ -91,7 +91,14 @@ class Airflow(runs.Runs):
 
     def _context(self, run, task_id):
         task = copy(self.dag.get_task(task_id))
-        ti = SimpleNamespace(dag_id=self.dag_id, run_id=run.run_id, task_id=task_id, map_index=-1, task=task)
+        ti = SimpleNamespace(
+            dag_id=self.dag_id,
+            run_id=run.run_id,
+            task_id=task_id,
+            map_index=-1,
+            task=task,
+            xcom_push=lambda key, value: None,
+        )
         return {"dag": self.dag, "dag_run": run, "ti": ti}
 
     def store(self, run, task_id, value):
