@@ -448,3 +448,17 @@ def test_the_example(store):
 def test_the_image_in_the_docs_is_the_one_that_is_tested():
     listed = re.search(r"pip install (fsspec.*)", (servers.ROOT / "docs/containers.md").read_text())[1].split()
     assert set(listed) <= set((servers.ROOT / ".ci/images/my-image.txt").read_text().splitlines())
+
+
+def test_the_worker_reads_an_annotation_of_a_library_that_only_the_image_has(monkeypatch):
+    from refpass.airflow.dag import signatures
+
+    def add(before: polars.DataFrame | None):  # noqa: F821
+        import polars
+
+        return polars
+
+    monkeypatch.setattr("refpass.values.annotations.find_spec", lambda name: None)
+    names = signatures.names_for_container(add, {})
+    wanted = signatures.wanted_for(add, "before", names)
+    assert ("polars" in names, wanted.is_table, wanted.says_optional) == (True, True, True)

@@ -203,7 +203,7 @@ def _open(location: Location, options: Mapping[str, Any] | None, uses_connection
         compat.allow_import_without_database()
         compat.allow_database_access()
         return connections.open_store(location)
-    return opening.open_store(location._replace(conn_id=None), options)
+    return opening.open_store(location, options)
 
 
 def summarize(values: list[Any]) -> dict[str, Any]:

@@ -97,8 +97,11 @@ def _of_decorators(task: Operator) -> Iterator[Finding]:
 def _annotation(task: Operator, name: str) -> ArgumentSpec:
     function = tasks.callable_of(task)
     local_names = next((spec.local_names for spec in specs_of(task) if spec.local_names), None)
-    is_elsewhere = tasks.runs_in_container(tasks.operator_class(task))
-    return signatures.spec_of(function, name, local_names, is_elsewhere=is_elsewhere) if function else AS_STORED
+    if function is None:
+        return AS_STORED
+    if tasks.runs_in_container(tasks.operator_class(task)):
+        local_names = signatures.names_for_container(function, local_names or {})
+    return signatures.spec_of(function, name, local_names)
 
 
 def _promised(task: Operator) -> ArgumentSpec:

@@ -95,7 +95,7 @@ def _resolver(options: argparse.Namespace) -> Any:
     from refpass.storage import opening
 
     if options.api:
-        return Resolver(lambda location: opening.open_store(location._replace(conn_id=None)))
+        return Resolver(opening.open_store)
     return Resolver(_open, relocate=settings.relocated)
 
 
@@ -148,7 +148,7 @@ def _open(location: Any) -> Any:
     from refpass.storage import opening
 
     if location.is_local or not _has_airflow():
-        return opening.open_store(location._replace(conn_id=None))
+        return opening.open_store(location)
     from refpass.airflow import connections
 
     return connections.open_store(location)

@@ -10,6 +10,7 @@ import typing
 from collections.abc import Mapping
 from functools import lru_cache
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 from refpass.errors import ConfigError, brief
@@ -39,20 +40,12 @@ _SomeTable = _Unknown("Table", (), {"__module__": "pyarrow"})
 class Scope(dict[str, Any]):
     """The names that an annotation can use: local, global, and then whatever its file imports anywhere.
 
-    The imports inside the function that starts at `line` come first. With `is_elsewhere`, the annotation is for
-    a container, and a library that this machine lacks is no error.
+    The imports inside the function that starts at `line` come first.
     """
 
-    def __init__(
-        self,
-        module: Mapping[str, Any],
-        local: Mapping[str, Any] | None = None,
-        *,
-        line: int = 0,
-        is_elsewhere: bool = False,
-    ) -> None:
+    def __init__(self, module: Mapping[str, Any], local: Mapping[str, Any] | None = None, line: int = 0) -> None:
         super().__init__({**vars(builtins), **module, **(local or {})})
-        self._file, self._line, self._is_elsewhere = file_of(module), line, is_elsewhere
+        self._file, self._line = file_of(module), line
 
     def __missing__(self, name: str) -> Any:
         if alias := aliases(self._file).get(name):
@@ -70,10 +63,9 @@ class Scope(dict[str, Any]):
                 return getattr(found, attribute) if attribute else found
             return import_module(f"{found.__name__}.{attribute}")
         except (ImportError, TypeError):
-            package = _NEEDED.get(module.partition(".")[0])
-            if package and not self._is_elsewhere:
+            if package := _NEEDED.get(module.partition(".")[0]):
                 raise ConfigError(f"the annotation needs {module}: pip install {package}") from None
-            return _SomeTable if package else Unknown
+            return Unknown
 
     def resolve(self, annotation: Any) -> Any:
         """The annotation with every string in it evaluated.
@@ -145,6 +137,13 @@ def _forward_names(hint: Any) -> set[str]:
     return set().union(
         *map(_forward_names, arguments[:1] if typing.get_origin(hint) is typing.Annotated else arguments)
     )
+
+
+def stand_ins(module: Mapping[str, Any], line: int) -> dict[str, Any]:
+    """For a function that runs in a container: its names from libraries of tables that this machine lacks."""
+    homes = _USUAL | {name: home for name, (home, _) in imports(file_of(module), line).items()}
+    libraries = {name: home.partition(".")[0] for name, home in homes.items() if name not in module}
+    return {name: _SomeTable for name, library in libraries.items() if library in _NEEDED and not find_spec(library)}
 
 
 def file_of(module: Mapping[str, Any]) -> str:

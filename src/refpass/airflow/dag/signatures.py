@@ -17,10 +17,8 @@ def _signature(function: Function) -> inspect.Signature:
         return inspect.Signature()
 
 
-def spec_of(
-    function: Function, name: str, local_names: Mapping[str, Any] | None = None, *, is_elsewhere: bool = False
-) -> "ArgumentSpec":
-    """What the annotation of a parameter, or of "return", asks for. `is_elsewhere` is as in `Scope`."""
+def spec_of(function: Function, name: str, local_names: Mapping[str, Any] | None = None) -> "ArgumentSpec":
+    """What the annotation of a parameter, or of "return", asks for."""
     from refpass.handoff import annotations  # every task's process imports this module, and few need these
     from refpass.values.annotations import Scope
 
@@ -31,20 +29,29 @@ def spec_of(
         annotation = getattr(signature.parameters.get(name), "annotation", signature.empty)
     if annotation is signature.empty:
         return annotations.AS_STORED
+    module, line = _home(function)
+    return annotations.parse(Scope(module, local_names, line).resolve(annotation))
+
+
+def _home(function: Function) -> tuple[Mapping[str, Any], int]:
+    """The names of its module, and its first line."""
     *_, innermost = layers(function)
-    line = getattr(getattr(innermost, "__code__", None), "co_firstlineno", 0)
-    scope = Scope(getattr(innermost, "__globals__", {}), local_names, line=line, is_elsewhere=is_elsewhere)
-    return annotations.parse(scope.resolve(annotation))
+    return getattr(innermost, "__globals__", {}), getattr(getattr(innermost, "__code__", None), "co_firstlineno", 0)
 
 
-def wanted_for(
-    function: Function, name: str, local_names: Mapping[str, Any] | None = None, *, is_elsewhere: bool = False
-) -> "ArgumentSpec":
+def names_for_container(function: Function, local_names: Mapping[str, Any]) -> dict[str, Any]:
+    """Local names with which the worker can read annotations that name a library which only the image has."""
+    from refpass.values.annotations import stand_ins
+
+    return stand_ins(*_home(function)) | dict(local_names)
+
+
+def wanted_for(function: Function, name: str, local_names: Mapping[str, Any] | None = None) -> "ArgumentSpec":
     """What is wanted of an argument, which `*args` or `**kwargs` may take."""
     parameters = _signature(function).parameters
     spare = next((each for each in parameters.values() if each.kind is each.VAR_KEYWORD), None)
     parameter = parameters.get(name.partition("[")[0], spare)
-    wanted = spec_of(function, parameter.name if parameter else "", local_names, is_elsewhere=is_elsewhere)
+    wanted = spec_of(function, parameter.name if parameter else "", local_names)
     return wanted.as_optional() if parameter and parameter.default is None else wanted
 
 

@@ -1,6 +1,5 @@
 """A running task's arguments, as Airflow hands them over, made into what their annotations ask for."""
 
-import inspect
 from collections.abc import Iterator
 from functools import cached_property, partial
 from typing import Any
@@ -36,18 +35,16 @@ class TaskInputs:
         self.way_out = ""  # for when an earlier run's data is gone
         self._resolver = connections.resolver() if context is None else reading.resolver(context)
 
-    def arguments(
-        self, spec: TaskSpec, args: tuple[Any, ...], kwargs: dict[str, Any], *, own: bool, streams: bool = True
-    ) -> tuple[Any, Any]:
+    def arguments(self, spec: TaskSpec, args: tuple[Any, ...], kwargs: dict[str, Any], *, own: bool) -> tuple[Any, Any]:
         """`own` says that this is the task's own function, and not a helper that it calls."""
         assert spec.function is not None
-        named = _by_name(spec.function, args, kwargs)
+        named = signatures.by_name(spec.function, args, kwargs)
         pending: dict[str, tuple[Any, ArgumentSpec]] = {}
         for name, value in named.items():
             if not self._is_from_the_context(name, value, own=own):
                 with about(self._subject(f"argument {name!r}")):
                     wanted = signatures.wanted_for(spec.function, name, spec.local_names)
-                    if wanted.is_stream and not streams:
+                    if wanted.is_stream and own and tasks.runs_in_subprocess(type(self._context["ti"].task)):
                         raise ConfigError("a stream cannot reach a subprocess. Annotate it as a table or a list.")
                     pending[name] = self._gather(value, wanted, name if own else None)
         self._push_record()
@@ -61,15 +58,13 @@ class TaskInputs:
         """Each argument with plain references in it, and whether it was given an asset. Nothing is read."""
         assert spec.function is not None
         found = {}
-        for name, value in _by_name(spec.function, args, kwargs).items():
+        for name, value in signatures.by_name(spec.function, args, kwargs).items():
             with about(self._subject(f"argument {name!r}")):
                 # Evaluating an annotation may import pandas, so it is left to the container where that is possible.
-                is_earlier = _takes_previous(value) or (spec.inputs and is_asset(value))
-                wanted = (
-                    signatures.wanted_for(spec.function, name, spec.local_names, is_elsewhere=True)
-                    if is_earlier
-                    else AS_STORED
-                )
+                wanted = AS_STORED
+                if _takes_previous(value) or (spec.inputs and is_asset(value)):
+                    names = signatures.names_for_container(spec.function, spec.local_names)
+                    wanted = signatures.wanted_for(spec.function, name, names)
                 found[name] = self._find(value, wanted, name)
         self._push_record()
         return found
@@ -106,7 +101,7 @@ class TaskInputs:
             others, named = fields, {}
         else:
             others = {name: value for name, value in fields.items() if name not in UNPACKED_FIELDS}
-            named = _by_name(function, fields["op_args"], fields["op_kwargs"])
+            named = signatures.by_name(function, fields["op_args"], fields["op_kwargs"])
 
         pending = {name: self._gather_plain(name, value, None, is_enabled) for name, value in others.items()}
         arguments = {name: self._gather_plain(name, value, function, is_enabled) for name, value in named.items()}
@@ -264,13 +259,6 @@ class TaskInputs:
 
 def _are_arguments(args: Any, kwargs: Any) -> bool:
     return isinstance(args, list | tuple) and isinstance(kwargs, dict)
-
-
-def _by_name(function: Function, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
-    named = dict(zip(signatures.positional_names(function, len(args)), args, strict=True))
-    if twice := named.keys() & kwargs.keys():
-        inspect.signature(function).bind_partial(*args, **dict.fromkeys(twice))  # Python's own error
-    return named | kwargs
 
 
 def _takes_previous(value: Any) -> bool:

@@ -29,16 +29,7 @@ _INPUTS = "_refpass_inputs"
 class _Call:
     """`is_own` says that this is the task itself, and not a callback or a helper that it calls."""
 
-    def __init__(
-        self,
-        spec: TaskSpec,
-        context: Context,
-        args: Any = (),
-        kwargs: Any = None,
-        *,
-        is_own: bool,
-        streams: bool = True,
-    ) -> None:
+    def __init__(self, spec: TaskSpec, context: Context, args: Any = (), kwargs: Any = None, *, is_own: bool) -> None:
         self._spec, self._context, self._is_own = spec, context, is_own
         self.args, self.kwargs = args, kwargs or {}
         self._inputs = (
@@ -48,7 +39,7 @@ class _Call:
             if self._inputs and spec.function:
                 if is_own:
                     self._inputs.resolve_fields(context["ti"].task, with_arguments=False)
-                self.args, self.kwargs = self._inputs.arguments(spec, args, self.kwargs, own=is_own, streams=streams)
+                self.args, self.kwargs = self._inputs.arguments(spec, args, self.kwargs, own=is_own)
             self._output = self._task_output(spec.output) if spec.output and is_own else None
             if self._output:
                 self._output.try_the_store()
@@ -221,7 +212,7 @@ def _checked(value: Any, spec: TaskSpec, function: Function) -> Any:
 
 
 def call_in_subprocess(spec: TaskSpec, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    called = _Call(spec, compat.current_context(), args, kwargs, is_own=True, streams=False)
+    called = _Call(spec, compat.current_context(), args, kwargs, is_own=True)
     with called.running():
         return called.finish(run(*called.args, **called.kwargs))
 
