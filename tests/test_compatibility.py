@@ -12,14 +12,14 @@ from pathlib import Path
 import pytest
 
 import refpass
-from tests.rig import corpus, releases
+from tests.rig import awkward, releases
 from tests.rig.same import picture
 from tests.rig.samples import SAMPLES, table_with_late_gaps
 from tests.rig.servers import ROOT
 
 
 def ordinary_values():
-    return corpus.cases("ORDINARY") | {"a table in parts": table_with_late_gaps}
+    return awkward.ORDINARY | {"a table in parts": table_with_late_gaps}
 
 
 def write(folder, version):
@@ -39,8 +39,8 @@ def _outcome(name, ref):
         found = refpass.load(ref)
     except refpass.ConfigError as error:
         return "upgrade" if "upgrade refpass" in str(error) else str(error)
-    if name in corpus.cases("ORDINARY"):
-        return corpus.difference(corpus.cases("ORDINARY")[name](), found) or "exact"
+    if name in awkward.ORDINARY:
+        return "exact" if picture(found) == picture(awkward.ORDINARY[name]()) else "changed"
     if name in ordinary_values():
         return "exact" if found.equals(ordinary_values()[name]()) else "changed"
     version, sample = name.split()
