@@ -189,3 +189,9 @@ def test_a_reference_in_the_conf_is_read_with_the_connection_of_its_prefix(s3, s
     with airflow.dag(render_template_as_native_obj=True) as dag:
         refpass.task(task_id="take")(lambda rows: rows == ROWS)("{{ dag_run.conf.rows }}")
     assert airflow.run(dag, run_conf={"rows": ref}).assert_green().xcom("take") is True
+
+
+def test_an_object_storage_path_keeps_its_connection(through):
+    path = through([airflow.ObjectStoragePath("s3://bucket/a.csv", conn_id="lake")])[0]
+    conn_id = getattr(path, "conn_id", None) or path.storage_options["conn_id"]
+    assert (path.protocol, path.path, conn_id) == ("s3", "bucket/a.csv", "lake")

@@ -55,13 +55,5 @@ def test_a_named_tuple_whose_class_is_absent_can_be_pickled_without_refpass():
     assert pickle.loads(data)._asdict() == namedtuple("Point", "x y")(1, 2)._asdict()
 
 
-def test_an_object_storage_path_keeps_its_connection(through):
-    from tests.rig.airflow import ObjectStoragePath
-
-    path = through([ObjectStoragePath("s3://bucket/a.csv", conn_id="lake")])[0]
-    conn_id = getattr(path, "conn_id", None) or path.storage_options["conn_id"]
-    assert (path.protocol, path.path, conn_id) == ("s3", "bucket/a.csv", "lake")
-
-
 def test_the_public_names_are_listed_for_completion():
     assert dir(refpass) == sorted(refpass.__all__)

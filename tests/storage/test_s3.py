@@ -1,7 +1,6 @@
 """The native client does what s3fs would have done, or else leaves the transfer to it."""
 
 import json
-import multiprocessing
 import subprocess
 import sys
 
@@ -186,12 +185,16 @@ def test_an_upload_that_breaks_off_leaves_the_previous_file(fault, s3, proxy):
         assert not s3.fs.call_s3("list_multipart_uploads", Bucket=s3.uri[5:], Prefix="a.bin").get("Uploads")
 
 
-@pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_process_does_not_wait_for_the_parents_threads(s3, proxy, setenv):
+    """In a new process, since this one has used s3fs, which an old fsspec does not let survive a fork either."""
     setenv({"AIRFLOW__REFPASS__TIMEOUT": 20})
-    ref = refpass.save([1], s3.uri)
-    with multiprocessing.get_context("fork").Pool(1) as pool:
-        assert pool.apply(refpass.load, [ref]) == [1]
+    code = f"""
+import multiprocessing, refpass
+ref = refpass.save([1], {s3.uri!r})
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.apply(refpass.load, [ref]))
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[1]\n"
 
 
 def test_a_certificate_is_verified_unless_that_is_turned_off(start, setenv):

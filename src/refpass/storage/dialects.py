@@ -137,7 +137,7 @@ class _Ftp(Dialect):
             fs.ftp.voidcmd("TYPE I")
         except Exception:
             fs._connect()
-            if fs.tls is True:
+            if getattr(fs, "tls", None) is True:
                 fs.ftp.prot_p()
             fs.ftp.voidcmd("TYPE I")
 
