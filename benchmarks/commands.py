@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks import measuring
 from benchmarks.measuring import Figure
-from refpass.airflow.history.retention import Needed
+from refpass.airflow.compat.runs import Runs
 from refpass.airflow.metadata_db import connect
 from refpass.ops import audit, prune
 from refpass.storage import names
@@ -42,7 +42,7 @@ def _prune(prefix):
         stem.parent.mkdir(parents=True)
         for number in range(1000):
             Path(f"{stem}-{number}.json").touch()
-    rule = prune.Rule(time.time() + 1, in_use=Needed, kept_by_dag=lambda dag: set())
+    rule = prune.Rule(time.time() + 1, in_use=lambda: prune.InUse(lambda owner: False, set()), runs_of=Runs)
     extra = measuring.extra_peak(lambda: prune.prune(LocalStore(), prefix, rule, delete=True))
     assert not os.listdir(f"{prefix}/dag")
     return extra
