@@ -7,6 +7,7 @@ from pathlib import Path
 
 from benchmarks import measuring
 from benchmarks.measuring import Figure
+from refpass.airflow import settings
 from refpass.airflow.compat.runs import Runs
 from refpass.airflow.metadata_db import connect
 from refpass.ops import audit, prune
@@ -43,6 +44,7 @@ def _prune(prefix):
         for number in range(1000):
             Path(f"{stem}-{number}.json").touch()
     rule = prune.Rule(time.time() + 1, in_use=lambda: prune.InUse(lambda owner: False, set()), runs_of=Runs)
+    settings.base()  # loads Airflow, as the command has by then. That takes about 70 MB, whatever is pruned.
     extra = measuring.extra_peak(lambda: prune.prune(LocalStore(), prefix, rule, delete=True))
     assert not os.listdir(f"{prefix}/dag")
     return extra
