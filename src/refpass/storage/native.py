@@ -110,8 +110,8 @@ def _settings(bucket: str, options: Mapping[str, Any], get_session: GetSession |
     needs_botocore = get_session or options.get("profile") or _has_a_profile() or not (keys or options.get("anon"))
     session = (get_session() if get_session else _session(options.get("profile"))) if needs_botocore else None
     profile = session.get_scoped_config() if session else {}
-    for name in (name for name in profile if not _PROFILE_LINES.fullmatch(name)):
-        raise NotHonoured(f"{name} in the profile")
+    if unknown := [name for name in profile if not _PROFILE_LINES.fullmatch(name)]:
+        raise NotHonoured(f"{unknown[0]} in the profile")
 
     endpoint = _endpoint(options) or profile.get("endpoint_url")
     region = of_client.get("region_name") or (session and session.get_config_variable("region"))

@@ -107,11 +107,10 @@ def _refuse_missing_package(location: Location) -> None:
 
     scheme, extra = location.protocol, location.scheme.extra
     try:
-        is_s3 = location.scheme == schemes.S3
-        if is_s3 and not (find_spec("s3fs") and find_spec("obstore")):  # s3fs is slow to import, and seldom needed
-            raise ImportError
-        if not is_s3:
+        if location.scheme != schemes.S3:
             fsspec.get_filesystem_class(scheme)
+        elif not (find_spec("s3fs") and find_spec("obstore")):  # s3fs is slow to import, and seldom needed
+            raise ImportError
     except ImportError as error:
         remedy = f"pip install 'refpass[{extra}]'" if extra else error
         raise ConfigError(f"{scheme}:// needs a package that is not installed: {remedy}") from None

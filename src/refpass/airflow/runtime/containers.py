@@ -22,12 +22,12 @@ from refpass.handoff.annotations import AS_STORED
 from refpass.handoff.job import OutputPlan, Plan, Report, Target
 from refpass.handoff.options import Write
 from refpass.handoff.publishing import Published, Sent
-from refpass.storage import opening, uri
+from refpass.storage import opening
 from refpass.storage.store import log
 from refpass.storage.uri import Location
 from refpass.transfer import inline, writing
 from refpass.transfer.destination import WriteOptions
-from refpass.values import kinds, walk
+from refpass.values import kinds, tables, walk
 
 # Airflow sends all arguments in one environment variable, in base64, and Linux allows it 128 KiB.
 _ARGUMENT_BYTES = 64 * 2**10
@@ -121,7 +121,7 @@ class _Call:
         """A table that is not stored yet is stored now, since a pickle would not open in another pandas."""
         marked = job.with_fan_ins_marked(value)
         if any(any(map(kinds.table_name, level.types)) for level in walk.levels(marked, strict=False)):
-            marked = walk.replace(marked, lambda each: bool(kinds.table_name(type(each))), self.inputs.store)
+            marked = walk.replace(marked, tables.is_table, self.inputs.store)
         return self._stored_if_large(marked, room)
 
     def _stored_if_large(self, value: Any, room: int) -> Any:
@@ -162,7 +162,7 @@ class _Call:
             log.warning("%s", warning)
         if report.error:
             raise self._as_error(*report.error)
-        lost_changes.refuse(report.changed, self._context)
+        lost_changes.refuse(lambda: report.changed, self._context)
         if self._output is None:
             return answer["value"]
 
@@ -201,8 +201,7 @@ class _Call:
 
 
 def _target(location: Location, suffix: str) -> Target:
-    prefix = location.uri if suffix else uri.join(location.uri, "")
-    return Target(prefix, suffix, settings.with_connection(location).conn_id)
+    return Target(location.uri, suffix, settings.with_connection(location).conn_id)
 
 
 def _image_of(task: Operator) -> str:

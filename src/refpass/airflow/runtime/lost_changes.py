@@ -12,9 +12,10 @@ from refpass.errors import LossyValue
 from refpass.reference import Ref
 
 
-def refuse(changed: list[Ref], context: Context) -> None:
+def refuse(changed: Callable[[], list[Ref]], context: Context) -> None:
+    """`changed` lists every copy again, so it is called only if there is a task downstream."""
     task = context["dag"].get_task(context["ti"].task_id)
-    for ref in changed if task.downstream_task_ids else ():
+    for ref in changed() if task.downstream_task_ids else ():
         from refpass.transfer.copies import name_of
 
         producers = [each for each in task.get_flat_relatives(upstream=True) if each.task_id == ref.get("task")]
@@ -41,5 +42,5 @@ def _execute(task: Operator, execute: Callable[..., Any], /, *args: Any, **kwarg
     result = execute(*args, **kwargs)
     context, copies = running.context(), running.copies_made()
     if context is not None and copies is not None:
-        refuse(copies.changed(), context)
+        refuse(copies.changed, context)
     return result

@@ -81,7 +81,7 @@ class _Call:
                     self._output.close()
                 raise
             if self._is_own and self._inputs:
-                lost_changes.refuse(self._inputs.copies.changed(), self._context)
+                lost_changes.refuse(self._inputs.copies.changed, self._context)
             if self._output:
                 self._output.close()
 
