@@ -179,6 +179,8 @@ def test_an_upload_that_breaks_off_leaves_the_previous_file(fault, s3, proxy):
     with pytest.raises(KeyError if fault == "producer" else refpass.StorageError), store.writer(place, 2**30) as write:
         write(LARGE)
         if fault == "producer":
+            # obstore does not wait for chunks before it aborts, and the store keeps one that arrives afterwards.
+            servers.wait_for(lambda: sum(method == "PUT" for method, *_ in proxy.requests) == 3, 30)
             raise KeyError
     assert (refpass.load(previous), clients(proxy)) == (b"old", {"native"})
     if fault == "producer":
