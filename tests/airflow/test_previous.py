@@ -292,3 +292,35 @@ def test_what_is_handed_to_another_run_is_kept(base, cli):
     done = run(dag, 1).assert_green()
     cli("prune", "--older-than", "0s", "--yes")
     assert list(map(str, results(base))) == [done.xcom("today", "path")]
+
+
+def optional_reader(dag_id, folder):
+    with airflow.dag() as dag:
+
+        @refpass.task
+        def report(earlier: pd.DataFrame | None):
+            return earlier is None
+
+        report(refpass.previous("today", dag_id=dag_id))
+    dag.fileloc = str(folder / "report.py")
+    (folder / "report.py").touch()
+    return dag
+
+
+def test_a_mistyped_dag_id_is_no_first_run(tmp_path):
+    assert "'dialy', which has never run and was not found" in run(optional_reader("dialy", tmp_path), 1).error(
+        "report"
+    )
+
+
+def test_a_dag_in_the_same_folder_that_has_never_run_gives_none(tmp_path):
+    (tmp_path / "new.py").write_text("from airflow import DAG\n\ndag = DAG('never_run', schedule=None)\n")
+    assert run(optional_reader("never_run", tmp_path), 1).assert_green().xcom("report") is True
+
+
+@pytest.mark.skipif((3, 0) <= airflow.VERSION < (3, 2), reason="these do not tell a task which DAGs there are")
+def test_a_dag_from_elsewhere_that_has_never_run_gives_none(tmp_path):
+    with airflow.dag() as other:
+        refpass.task(today)()
+    airflow.register(other)
+    assert run(optional_reader(other.dag_id, tmp_path), 1).assert_green().xcom("report") is True

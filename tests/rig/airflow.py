@@ -154,7 +154,7 @@ def dag(dag_id=None, **options):
 
 def run(dag, date=DAY, run_after=None, **options):
     """`dag.test()`, which does not raise when a task fails."""
-    _register(dag)
+    register(dag)
     when = (
         {"logical_date": date, "run_after": run_after or date or DAY} if VERSION >= (3, 0) else {"execution_date": date}
     )
@@ -220,7 +220,7 @@ def _failures():
         manager.pm.unregister(listener)
 
 
-def _register(dag):
+def register(dag):
     """What the DAG processor does for a DAG in a file."""
     if VERSION < (3, 0):
         import_module("airflow.providers.fab.auth_manager.models")  # a run's notes refer to its table of users

@@ -53,11 +53,13 @@ INTERNALS = {
     "TaskInstance": _in("airflow.models", None),
     "GetPreviousDagRun": _in(None, f"{_SDK}.execution_time.comms"),
     "GetDagRun": Internal({V2: None, V3_2: f"{_SDK}.execution_time.comms"}),
+    "GetDag": Internal({V2: None, V3_2: f"{_SDK}.execution_time.comms"}),
     "RuntimeTaskInstance": _in(
         None, f"{_SDK}.execution_time.task_runner", "get_task_states", "get_dr_count", "get_ti_count"
     ),
     "task_runner": _in(None, f"{_SDK}.execution_time"),
     "DagRun": _in("airflow.models", None, "find"),
+    "DagModel": _in("airflow.models", None),
     "create_session": _in("airflow.utils.session", None),
     # Tasks
     "BaseOperator": _in(

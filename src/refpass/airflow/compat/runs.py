@@ -8,7 +8,7 @@ from datetime import datetime, timedelta, timezone
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from refpass.airflow.compat import TaskInstance, parse_dags
+from refpass.airflow.compat import Dag, TaskInstance, parse_dags
 from refpass.airflow.compat.internals import find, is_airflow_2
 from refpass.errors import MissingData
 
@@ -113,6 +113,15 @@ class Runs:
             return len(self._rows("TaskInstance", ["map_index"], run_id=run_ids, task_id=task_ids, state=states))
         asked = {"run_ids": list(run_ids) or None, "task_ids": list(task_ids) or None, "states": list(states) or None}
         return int(find("RuntimeTaskInstance").get_ti_count(dag_id=self.dag_id, **asked))
+
+    def is_registered(self) -> bool:
+        """Whether Airflow has a DAG of this id. 3.0 and 3.1 do not tell a task."""
+        if is_airflow_2():
+            return bool(self._rows("DagModel", ["dag_id"]))
+        try:
+            return find("GetDag") is not None and _ask("GetDag", dag_id=self.dag_id) is not None
+        except Exception:  # "not found" has one class on a worker, and another in `dag.test()`
+            return False
 
     def states(self, task_id: str, run_ids: Collection[str] = ()) -> dict[str, States]:
         """By run. With no runs, or too many for one request, it gives all of them."""
@@ -245,9 +254,13 @@ def confs_of_unfinished_runs(ti: TaskInstance) -> Callable[[], list[Any]]:
 
     if is_airflow_2():
         return from_the_database
-    bundle = getattr(ti, "bundle_instance", None)  # `airflow dags test` sets none
-    dags = [dag for dag in parse_dags(str(bundle.path if bundle else ti.task.dag.folder))[0] if dag.dag_id != ti.dag_id]
+    dags = [dag for dag in dags_of_bundle(ti) if dag.dag_id != ti.dag_id]
     return from_the_api
+
+
+def dags_of_bundle(ti: TaskInstance) -> list[Dag]:
+    bundle = getattr(ti, "bundle_instance", None)  # `airflow dags test` sets none
+    return parse_dags(str(bundle.path if bundle else ti.task.dag.folder))[0]
 
 
 def _due_time_in_id(run_id: str) -> datetime | None:

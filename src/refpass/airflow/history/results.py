@@ -74,8 +74,10 @@ def _of_task(previous: Previous, task_id: str, context: Context, oldest: datetim
         is_first = not found and not (oldest and any(series.results(reader, previous.key)))
         if is_first:
             series.confirm_first_run(reader, previous.key, has_time_partitions=runs.has_time_partition(dag_run))
-    if not is_of_this_dag:
-        _check_other_dag(previous, series, has_found=bool(found))
+    if found and not is_of_this_dag:
+        _check_keep(previous, series)
+    elif not is_of_this_dag:
+        _check_ids(previous, series, context)
     return found, is_first
 
 
@@ -123,19 +125,29 @@ def _check_task(dag: Any, task_id: str, previous: Previous) -> None:
     recording.refuse_loop(dag.get_task(task_id))
 
 
-def _check_other_dag(previous: Previous, series: Series, *, has_found: bool) -> None:
+def _check_keep(previous: Previous, series: Series) -> None:
     notes = (entry.notes for step in series.steps for entry in step.instances.values())
     asked = next(notes, Notes("", ""))
-    if has_found and not asked.keep:
+    if not asked.keep:
         raise ConfigError(
             f"{previous.source_name} does not keep its results, so its own DAG may delete them. "
             f"Give it @refpass.output(keep={previous.keep_needed}), and run it once."
         )
-    if has_found and previous.runs and asked.keep < previous.runs and not asked.keep_seconds:
+    if previous.runs and asked.keep < previous.runs and not asked.keep_seconds:
         log.warning(
             "%s has keep=%d, and %d runs are read. Raise keep.", previous.source_name, asked.keep, previous.runs
         )
-    if not has_found and not series.runs.count_instances(task_ids=series.task_ids):
-        if series.runs.count():
-            raise ConfigError(f"no run of DAG {series.runs.dag_id!r} has a task {previous.source!r}. Check its id.")
-        log.warning("Airflow knows no run of a DAG %r. Check that id.", series.runs.dag_id)
+
+
+def _check_ids(previous: Previous, series: Series, context: Context) -> None:
+    """A mistyped id of another DAG, or of its task, would make every run a first one."""
+    of_dag = series.runs
+    if of_dag.count_instances(task_ids=series.task_ids):
+        return
+    if of_dag.count():
+        raise ConfigError(f"no run of DAG {of_dag.dag_id!r} has a task {previous.source!r}. Check its id.")
+    if not of_dag.is_registered() and all(dag.dag_id != of_dag.dag_id for dag in runs.dags_of_bundle(context["ti"])):
+        raise ConfigError(
+            f"previous names the DAG {of_dag.dag_id!r}, which has never run and was not found. "
+            "Check its id, or run that DAG once."
+        )
