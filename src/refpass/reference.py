@@ -68,6 +68,7 @@ class Ref(_Core, total=False):
     inline: str  # the JSON text of a small value, whose reference has no `path` and no `schema`
     tagged: bool  # the JSON holds tags; without this, it is read as it is
     nested: bool  # the JSON is a container with references in it
+    key_order: list[str]  # in a container's first reference: the keys of its dicts, each before the dicts inside it
     serde: bool  # the bytes are what Airflow's serializer wrote
     # For filters, the columns that were ordered categories or 32-bit floats, if the format forgets it. True means any.
     ordered: list[str] | bool

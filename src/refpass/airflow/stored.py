@@ -13,6 +13,7 @@ from refpass import reference
 from refpass.airflow import compat, settings
 from refpass.airflow.compat import xcoms
 from refpass.errors import ConfigError
+from refpass.handoff import key_order
 from refpass.reference import Ref, is_ref
 from refpass.values import walk
 
@@ -108,13 +109,20 @@ def read_row(deserialize: Callable[[], Any]) -> Any:
     for_reader = _for_each_row.get() or _for_a_reader
     with references_kept():
         value = deserialize()
-    return for_reader(_upgraded(value))
+    return for_reader(_upgraded(_in_order(value)))
 
 
 def _for_a_reader(value: Any) -> Any:
     if not holds_stored(value):
         return value
     return as_references(value) if compat.is_in_a_web_request() else with_data(value)
+
+
+def _in_order(value: Any) -> Any:
+    found = (each for level in walk.levels(value, strict=False) for each in level.only(Stored))
+    if not any(key_order.FIELD in each.ref for each in found):
+        return value
+    return wrapped(key_order.restored(walk.replace(value, is_stored, lambda each: each.ref)))
 
 
 def _upgraded(value: Any) -> Any:

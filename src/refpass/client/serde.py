@@ -9,13 +9,17 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from refpass.errors import LossyValue, brief
-from refpass.handoff import xcom
+from refpass.handoff import key_order, xcom
 from refpass.values import walk
 
 
 def decode(value: Any) -> Any:
     """Each stored value is its plain reference."""
-    return walk.replace(xcom.bare(value), _is_object, _build)
+    return key_order.restored(_built(xcom.bare(value)))
+
+
+def _built(value: Any) -> Any:
+    return walk.replace(value, _is_object, _build)
 
 
 def _is_object(value: Any) -> bool:
@@ -23,7 +27,7 @@ def _is_object(value: Any) -> bool:
 
 
 def _build(serialized: dict[str, Any]) -> Any:
-    name, data = str(serialized["__classname__"]), decode(serialized["__data__"])
+    name, data = str(serialized["__classname__"]), _built(serialized["__data__"])
     if name.startswith("numpy.") and isinstance(data, int | float):
         return import_module("numpy").dtype(name.removeprefix("numpy.").rstrip("_")).type(data)
     if name.endswith(".ObjectStoragePath"):

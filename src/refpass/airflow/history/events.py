@@ -14,7 +14,7 @@ from refpass.airflow.history.index import partition_name
 from refpass.airflow.history.previous import Earlier, Origin, Previous
 from refpass.airflow.history.series import Reader, Result, Step
 from refpass.errors import ConfigError, EmptyData, MissingData
-from refpass.handoff import xcom
+from refpass.handoff import key_order, xcom
 from refpass.handoff.annotations import ArgumentSpec
 from refpass.handoff.incoming import FanIn
 from refpass.reference import from_line, is_ref
@@ -129,7 +129,7 @@ def of_argument(asset: Any, wanted: ArgumentSpec, context: Context) -> Earlier:
     for event in found:
         if not event.task_id:
             _enforce_rule_for_outside_input(event.extra[EXTRA_KEY])
-    values = [event.extra[EXTRA_KEY] for event in found]
+    values = [key_order.restored(event.extra[EXTRA_KEY]) for event in found]
     origins = [Origin(each.dag_id or "", each.run_id or "", each.task_id or "", RETURN_KEY) for each in found]
     value = FanIn(values) if found and wanted.takes_rows else next(iter(values), None)
     return Earlier(value, list(dict.fromkeys(origins)), is_asset=True)
@@ -233,7 +233,7 @@ def _results(
         if states and not runs.has_succeeded(states):
             continue
         is_whole = is_whole and _is_whole(publication, states)
-        values = [event.extra[EXTRA_KEY] for event in publication.with_data(states)]
+        values = [key_order.restored(event.extra[EXTRA_KEY]) for event in publication.with_data(states)]
         if values:
             step = Step(run.run_id, str(first.task_id), run.due, partition_name(first.partition))
             found.append(Result(str(first.dag_id), step, FanIn(values) if publication.is_mapped else values[0]))

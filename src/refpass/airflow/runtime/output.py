@@ -15,7 +15,7 @@ from refpass.airflow.history import cleaning
 from refpass.airflow.runtime import reading, running, sending, uri_template
 from refpass.airflow.serializer import Trial
 from refpass.errors import ConfigError, LossyValue, about
-from refpass.handoff import outline, publishing
+from refpass.handoff import key_order, outline, publishing
 from refpass.handoff.annotations import AS_STORED, ArgumentSpec
 from refpass.handoff.arguments import Receiver
 from refpass.handoff.contracts import Skip
@@ -112,7 +112,7 @@ class TaskOutput:
             sending.push_pointers(published.pointers, result.value, self._push)
             if published.attached is not None:
                 for extra in outlet_extras(self._context):
-                    extra[EXTRA_KEY] = published.attached
+                    extra[EXTRA_KEY] = key_order.noted(published.attached)
                 if self._recorder:
                     self._recorder.add_references(published.attached)
             self._spare([result.value, published.attached], always=self._outlives_the_run(published))

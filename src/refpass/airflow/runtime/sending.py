@@ -15,7 +15,7 @@ from refpass.airflow.runtime import running
 from refpass.airflow.runtime.pulling import POINTER_KEYS, pointer
 from refpass.airflow.serializer import Trial
 from refpass.airflow.stored import Stored
-from refpass.handoff import outline, publishing, results, xcom
+from refpass.handoff import key_order, outline, publishing, results, xcom
 from refpass.handoff.options import Write
 from refpass.handoff.publishing import OpenDestination, Sent
 from refpass.reference import Ref, is_ref
@@ -60,7 +60,9 @@ def for_xcom(sent: Sent) -> Any:
     """Each reference in its class. Airflow takes the length of that, to count the instances of a mapped task."""
     if is_ref(sent.value):
         return Stored(sent.value, sent.length)
-    return stored.wrapped(sent.value) if outline.holds_tables(sent.value, or_refs=True) else sent.value
+    if outline.holds_tables(sent.value, or_refs=True):
+        return stored.wrapped(key_order.noted(sent.value))
+    return sent.value
 
 
 def store_input(value: Any, ti: TaskInstance) -> Ref:
