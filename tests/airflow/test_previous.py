@@ -303,7 +303,7 @@ def optional_reader(dag_id, folder):
 
         report(refpass.previous("today", dag_id=dag_id))
     dag.fileloc = str(folder / "report.py")
-    (folder / "report.py").touch()
+    (folder / "report.py").write_text("# Airflow 2 stores the text of this file.")
     return dag
 
 
