@@ -209,3 +209,49 @@ def test_a_query_that_fails_publishes_nothing(tmp_path):
     with pytest.raises(pl.exceptions.PolarsError):
         refpass.save(query, tmp_path)
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+
+
+@pytest.mark.parametrize(("first", "last", "joined"), [(float("nan"), "text", None), (0, Decimal("1.50"), 0)])
+def test_pages_of_records_get_the_type_that_one_page_would(first, last, joined, engine, through):
+    annotation, records = engine
+    assert records(through(iter([[{"x": first}], [{"x": last}]]), annotation)) == [{"x": joined}, {"x": last}]
+
+
+def test_nan_beside_numbers_stays(through):
+    found = through(iter([[{"x": float("nan")}], [{"x": 1}]]), pa.RecordBatchReader).read_all()
+    assert str(found["x"].to_pylist()) == "[nan, 1.0]"
+
+
+def ordered_pieces(*orders):
+    return (pd.DataFrame({"level": pd.Categorical(order, order, ordered=True)}) for order in orders)
+
+
+def test_duckdb_gets_the_order_of_the_piece_that_has_all_categories(through, duckdb):
+    found = through(ordered_pieces(LEVELS[1:], LEVELS), duckdb.DuckDBPyRelation)
+    assert found.aggregate("min(level), max(level)").fetchall() == [("low", "high")]
+
+
+@pytest.mark.parametrize("other", [["high", "mid"], ["low", "mid"]])
+def test_orders_that_give_no_one_order_are_refused(other, through, duckdb):
+    with pytest.raises(refpass.LossyValue, match="column 'level' is ordered as"):
+        through(ordered_pieces(LEVELS[1:], other), duckdb.DuckDBPyRelation)
+
+
+def test_a_column_of_empty_dicts_is_named(through, duckdb):
+    with pytest.raises(refpass.LossyValue, match="column 'tags' holds only empty dicts"):
+        through([{"id": 1, "tags": {}}], duckdb.DuckDBPyRelation)
+
+
+def test_an_empty_piece_adds_no_column_to_the_file(through):
+    assert pq.read_schema(through(iter([pd.DataFrame(), pd.DataFrame({"n": [1]})]), Path)).names == ["n"]
+
+
+def test_a_file_of_rows_without_columns_keeps_their_number(through):
+    assert pq.read_metadata(through((pd.DataFrame(index=range(2)) for _ in "ab"), Path)).num_rows == 4
+
+
+def test_infinity_does_not_become_null_in_a_file(through):
+    rows = [{"limit": float("inf")}]
+    with pytest.raises(refpass.LossyValue, match="format='parquet'"):
+        through(rows, Path)
+    assert pq.read_table(through(rows, Path, format="parquet")).to_pylist() == rows

@@ -241,3 +241,10 @@ def test_get_and_put_pass_files_through_a_shell(cli, folder, base, tmp_path):
         cli("get", text, "-o", tmp_path / "table.parquet")
     assert len(pd.read_parquet(tmp_path / "table.parquet")) == 2
     assert "tojson" in cli("get", "[1]", code=2) and "does not exist" in cli("put", tmp_path / "absent", code=1)
+
+
+def test_get_does_not_hide_a_folder_inside_its_earlier_copy(cli, folder, base, tmp_path):
+    line, target = cli("put", folder).strip(), tmp_path / "copy"
+    cli("get", line, "-o", target)
+    assert f"-o {target}/" in cli("get", line, "-o", target, code=2)
+    assert cli("get", line, "-o", f"{target}/").strip() == str(target / folder.name)

@@ -36,6 +36,11 @@ class TableScan:
         selection.meet(self._names)
 
         columns = selection.read.columns
+        if columns and kind.is_one_column and all(map(self._is_index, columns)):
+            raise ConfigError(
+                f"{brief(columns[0])} is the index of a Series, which cannot be read without its values. "
+                "Remove `columns`, or have the producer call .reset_index()."
+            )
         if columns is None or kind.is_one_column:
             self._kept, self._filled = list(self._fields), None
         else:
@@ -45,6 +50,9 @@ class TableScan:
             self._filled = None if all(label in self._names for label in columns) else columns
         tested = [name for condition in selection.conditions if (name := self._column_of(condition))]
         self.fetched = list(dict.fromkeys([*self._kept, *tested]))
+
+    def _is_index(self, label: Hashable) -> bool:
+        return label in self._names and all(self._fields[name].get("hidden") for name in self._names[label])
 
     def _column_of(self, condition: Condition) -> str | None:
         names = self._names.get(condition.label, [])

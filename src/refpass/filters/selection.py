@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from refpass.errors import ConfigError, brief
 from refpass.filters.conditions import Condition, is_natural_order
 from refpass.filters.read import EVERYTHING, Read
-from refpass.values import classes, models, tables
+from refpass.values import classes, models, tables, walk
 
 if TYPE_CHECKING:
     from refpass.filters.arrow import Mask
@@ -56,9 +56,9 @@ class Selection:
         return reduce(operator.or_, (reduce(operator.and_, map(test, clause)) for clause in self._clauses))
 
     def of_records(self, value: Any) -> list[Any]:
-        if type(value) is not list or not all(map(models.is_record, value)):
+        if type(value) is not list or not all(models.is_record(row) or _is_named_tuple(row) for row in value):
             raise ConfigError("columns and filters need a table or a list of records. Remove them for this value.")
-        records = list(map(models.as_dict, value))
+        records = list(map(_as_dict, value))
         self.meet(chain.from_iterable(records))
         kept = list(compress(value, self._matching(records))) if self.conditions else value
         if (labels := self.read.columns) is None:
@@ -88,10 +88,20 @@ class Selection:
             models.refuse_partial(self.read.columns, self._met, self._annotated)
 
 
+def _is_named_tuple(row: object) -> bool:
+    return walk.is_named_tuple(type(row))
+
+
+def _as_dict(row: Any) -> dict[Any, Any]:
+    return dict(zip(row._fields, row, strict=True)) if _is_named_tuple(row) else models.as_dict(row)
+
+
 def _with_only(row: Any, labels: Sequence[Hashable]) -> Any:
-    """A model stays one if it keeps all its fields."""
-    record = models.as_dict(row)
+    """A model stays one if it keeps all its fields. A named tuple stays one with these fields."""
+    record = _as_dict(row)
     selected = {label: record[label] for label in labels if label in record}
+    if _is_named_tuple(row) and tuple(selected) != tuple(record):
+        return walk.named_tuple(type(row).__name__, tuple(map(str, selected)))._make(selected.values())
     return row if record is not row and len(selected) == len(record) else selected
 
 

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from math import isinf
 from typing import Any, NamedTuple, TextIO
 
 import msgspec
@@ -12,7 +13,7 @@ from refpass.errors import CorruptData, LossyValue, brief
 from refpass.filters.selection import Selection, select_in_memory
 from refpass.formats.checksums import Buffer, Sink, Source, beginning
 from refpass.formats.protocol import Batch, Format, Head, WriteStats
-from refpass.values import classes, collector, kinds, models, plain, tables, tagged_json
+from refpass.values import classes, collector, kinds, models, plain, tables, tagged_json, walk
 from refpass.values.type_names import type_name
 
 BATCH_BYTES = 4 * 2**20
@@ -145,6 +146,8 @@ def _plain_lines(format: Format, sources: list[Source]) -> Iterator[Lines]:
     """Decimals are numbers here, since SQL would sort them wrongly as text."""
     for source in sources:
         for items in format.read_batches(source, kinds.RECORDS, Selection()):
+            if any(any(map(isinf, level.only(float))) for level in walk.levels(items, strict=False)):
+                raise LossyValue("plain JSON has no infinite numbers. Give the producer format='parquet'.")
             yield Lines(_dump_lines(plain.to_json(items, decimals_as_numbers=True)), WriteStats(len(items), []))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from refpass.errors import ConfigError
 from refpass.filters.read import EVERYTHING, Read
 from refpass.reference import Ref
-from refpass.values import annotations, buffers, kinds, models, tables, walk
+from refpass.values import annotations, buffers, kinds, models, rebuilding, tables, walk
 from refpass.values.type_names import type_name
 
 
@@ -142,6 +142,19 @@ class ArgumentSpec:
         return self.read is not EVERYTHING or self.mentions_reference or has_read
 
     @property
+    def asks_for_rows(self) -> bool:
+        """Whether it names a table or has a `Read`, for the value itself or for something inside it."""
+        return self.read is not EVERYTHING or _is_table_class(self.origin) or self.asks_of_members
+
+    @property
+    def asks_of_members(self) -> bool:
+        """As `dict[str, pd.DataFrame]` does. A model keeps the types of its fields, so only `Read` counts there."""
+        hints = [option.hint for option in (self, *self.alternatives) if not option.is_table]
+        has_read = any(isinstance(each, Read) for hint in hints for each in rebuilding.hints_in(hint))
+        outside_models = (each for hint in hints for each in rebuilding.hints_in(hint, through_models=False))
+        return has_read or any(map(_is_table_class, outside_models))
+
+    @property
     def mentions_stream(self) -> bool:
         return any(_mentions(option.hint, _is_stream) for option in (self, *self.alternatives))
 
@@ -169,7 +182,8 @@ class ArgumentSpec:
             hint = arguments[key] if type(key) is int and key < len(arguments) else Any
         else:
             hint = arguments[-1 if self.is_record else 0] if arguments else Any
-        return parse(hint, self.read) if self.validates else parse(hint, self.read).without_validation()
+        read = self.read if self.read.min_rows is None else replace(self.read, min_rows=None)  # that is for the whole
+        return parse(hint, read) if self.validates else parse(hint, read).without_validation()
 
     def for_type(self, stored_type: str) -> "ArgumentSpec":
         """Of a union, the member that a value of this type already is, or else the first that takes data."""
@@ -231,6 +245,11 @@ def _shape_of(origin: object) -> Shape:
     if kinds.table_name(origin) or _scan_of(origin):
         return Shape.TABLE
     return Shape.RECORD if annotations.is_typed_dict(origin) or models.is_model(origin) else Shape.OTHER
+
+
+def _is_table_class(origin: object) -> bool:
+    """An array inside a container is an element like any other, which is not converted."""
+    return _shape_of(origin) is Shape.TABLE and not tables.is_array_type(kinds.table_name(origin))
 
 
 def _class_to_test(spec: ArgumentSpec) -> Any:

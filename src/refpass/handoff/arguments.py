@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Generator, Hashable, Iterat
 from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import replace
-from itertools import chain, repeat
+from itertools import chain, repeat, starmap
 from typing import Any, NamedTuple, TypeVar
 
 from refpass import formats
@@ -72,17 +72,19 @@ class Receiver:
                 data = self._start(data, spec)
             elif not spec.is_reference and data is not None:
                 is_result = bool(self._refs_read) or isinstance(value, FanIn)
-                self._enforce_rows(self._count_rows(value, data), spec, may_warn=is_result)
+                self._enforce_rows(self._count_rows(value, data, spec), spec, may_warn=is_result)
         if self._refs_read and logged:
             verb = "Streaming" if is_streamed else "Read"
             log.info("%s %s: %s", verb, self._subject, summary(self._refs_read, started))
         return data
 
-    def _count_rows(self, value: Any, data: Any) -> int:
+    def _count_rows(self, value: Any, data: Any, spec: ArgumentSpec) -> int:
         if id(data) in self._scanned_rows:
             return self._scanned_rows[id(data)]
         if buffers.is_path(data) and (refs := [each for each in incoming.as_several(value) if is_ref(each)]):
             return sum(ref["row_count"] for ref in refs)
+        if spec.read.min_rows and outline.holds_tables(data) and (inside := walk.find(data, _is_table_of_rows)):
+            return sum(map(tables.count_rows, inside))
         return tables.count_entries(data)
 
     def _resolve(self, value: Any, spec: ArgumentSpec) -> Any:
@@ -121,7 +123,7 @@ class Receiver:
         with classes.exactly():
             record = self._as_stored(self._open(ref).whole(), AS_STORED.with_read(spec.read))
         model = models.restore(cls, record, models.unset_among(keys, ref["fields_of"]))
-        return rebuilding.rebuild(model, spec.hint)
+        return self._as_annotated(model, spec)
 
     def _load_registered(self, ref: Ref, read: Read) -> Any:
         registry.named(ref["registered"])  # before anything is fetched
@@ -169,9 +171,27 @@ class Receiver:
         elif is_ref(value):
             data = self._open(value).whole(spec.read)
         elif incoming.has_refs(value):
-            data = walk.with_members(value, self._each(value, lambda key, each: self._member(each, spec.member(key))))
+            members = self._each(value, lambda key, each: self._annotated_member(each, spec.member(key)))
+            return rebuilding.rebuild(walk.with_members(value, members), spec.hint)
         else:
             (data,) = self._rows(value, spec.read).pieces
+        return self._as_annotated(data, spec)
+
+    def _as_annotated(self, data: Any, spec: ArgumentSpec) -> Any:
+        """A value that was read whole, such as a dict of records, with the tables, `Read`s and models named in it."""
+        if spec.asks_of_members:
+            inner = spec.with_read(EVERYTHING)
+
+            def obeyed(key: object, member: Any) -> Any:
+                wanted = inner.member(key)
+                return self._annotated_member(member, wanted) if wanted.asks_for_rows else member
+
+            if models.is_model(type(data)):
+                data = models.with_fields(
+                    data, {name: obeyed(name, each) for name, each in models.fields(data).items()}
+                )
+            elif walk.is_container(type(data)):
+                data = walk.with_members(data, starmap(obeyed, walk.items(data)))
         return rebuilding.rebuild(data, spec.hint)
 
     def _as_path(self, value: Any, spec: ArgumentSpec) -> Any:
@@ -199,7 +219,7 @@ class Receiver:
             and formats.by_suffix().get(from_files.suffix_of(value)) == formats.JSON
         ):
             (value,) = self._rows(value, spec.read).pieces
-            return rebuilding.rebuild(value, spec.hint)
+            return self._as_annotated(value, spec)
         return self._as_stored(value, spec)
 
     def _as_table(self, value: Any, spec: ArgumentSpec) -> Any:
@@ -213,15 +233,20 @@ class Receiver:
             _refuse_none(result, spec)
         results = [result for result in incoming.as_several(value) if result is not None]
         if spec.scan and (spec.scan is not Scan.POLARS or incoming.has_refs(results)) and results:
-            return self._scanned(list(map(incoming.as_rows, results)) if incoming.is_several(value) else results, spec)
+            return self._scanned(list(map(self._as_rows, results)) if incoming.is_several(value) else results, spec)
         if not incoming.is_several(value):
             rows = self._rows(value, spec.read)
             return convert.to_table(rows.pieces, spec, rows.labels)
-        found = self._each(results, lambda _, result: self._rows(incoming.as_rows(result), spec.read))
-        # A dict is one row.
+        found = self._each(results, lambda _, result: self._rows(self._as_rows(result), spec.read))
         pieces = [[piece] if isinstance(piece, dict) else piece for rows in found for piece in rows.pieces]
         labels = dict.fromkeys(chain(spec.read.columns or (), *(rows.labels for rows in found)))
         return convert.to_table(pieces, spec, list(labels))
+
+    def _as_rows(self, result: Any) -> Any:
+        """Among several results, a dict is one row."""
+        if incoming.is_one_value(result) and result.get("type") == "dict":
+            return [self._open(result).whole()]
+        return [result] if type(result) is dict and not incoming.has_refs(result) else result
 
     def _scanned(self, results: list[Any], spec: ArgumentSpec) -> Any:
         """The rows of all results as a lazy table. They go to the local disk a batch at a time."""
@@ -271,16 +296,19 @@ class Receiver:
                 return [convert.to_table([each], item) for each in chain(*pieces)]
             return [convert.to_table(pieces, item, labels)]
         if incoming.has_rows(value):
-            lists = [convert.to_list(piece, item) for piece in self._rows(value, spec.read).pieces]
-            return rebuilding.rebuild(lists[0] if len(lists) == 1 else list(chain(*lists)), spec.hint)
+            read = spec.read if item.takes_rows else item.read
+            lists = [convert.to_list(piece, item) for piece in self._rows(value, read).pieces]
+            return self._as_annotated(lists[0] if len(lists) == 1 else list(chain(*lists)), spec)
         data = self._as_stored(value, spec)
         return list(data) if spec.origin is list and isinstance(data, tuple | set | frozenset) else data
 
     def _list_of_several(self, results: list[Any], spec: ArgumentSpec) -> list[Any]:
         """The rows of all results if the annotation names rows, and else an item for each result."""
         item = spec.member()
+        if item.shape is Shape.PATH:
+            results = [each for result in results for each in (result if incoming.is_files(result) else [result])]
         if item.is_open or item.shape not in (Shape.RECORD, Shape.OTHER):
-            return self._each(results, lambda _, result: self._member(result, item))
+            return self._each(results, lambda _, result: self._annotated_member(result, item))
 
         def rows_of(_: object, result: Any) -> Any:
             has_rows = incoming.has_rows(result) or (item.is_record and incoming.is_data_file(result))
@@ -290,9 +318,15 @@ class Receiver:
 
     def _as_stream(self, value: Any, spec: ArgumentSpec) -> Any:
         """A stream is read while the task's function runs, and must still know which classes were asked for."""
+        item = spec.member()
+        if item.read.min_rows is not None:
+            raise ConfigError("min_rows counts the rows of a whole stream. Put Read around the Iterator.")
         items = self._as_iterator(value, spec)
-        is_ours = isinstance(items, Generator) and items is not value
-        return map(copy_context().run, repeat(items.__next__)) if is_ours else items
+        if not isinstance(items, Generator) or items is value:
+            return items
+        if item.asks_of_members:
+            items = (self._as_annotated(each, item) for each in items)
+        return map(copy_context().run, repeat(items.__next__))
 
     def _as_iterator(self, value: Any, spec: ArgumentSpec) -> Any:
         item = spec.member()
@@ -340,6 +374,13 @@ class Receiver:
         return self._resolve(
             value, spec if incoming.has_rows(value) or incoming.has_refs(value) else spec.with_read(EVERYTHING)
         )
+
+    def _annotated_member(self, value: Any, spec: ArgumentSpec) -> Any:
+        """`spec` is the member's own annotation, which may have a `min_rows`."""
+        data = self._member(value, spec)
+        if spec.read.min_rows and data is not None and not spec.is_stream:
+            self._enforce_rows(self._count_rows(value, data, spec), spec, may_warn=False)
+        return data
 
     def _rows(self, result: Any, read: Read) -> _Rows:
         if incoming.is_one_value(result):
@@ -402,6 +443,11 @@ class Receiver:
     def _enforce_rows(self, rows: int, spec: ArgumentSpec, *, may_warn: bool) -> None:
         is_allowed = bool(self._refs_read) and all(ref.get("may_be_empty") for ref in self._refs_read)
         contracts.enforce_received(rows, spec.read.min_rows, self._subject, quiet=is_allowed or not may_warn)
+
+
+def _is_table_of_rows(value: object) -> bool:
+    """An array in a list is one row, such as an embedding."""
+    return tables.is_table(value) and not tables.is_array_type(tables.type_of(value))
 
 
 def _refuse_none(value: Any, spec: ArgumentSpec) -> None:

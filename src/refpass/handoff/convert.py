@@ -6,7 +6,7 @@ from typing import Any
 from refpass.errors import LossyValue
 from refpass.handoff import validating
 from refpass.handoff.annotations import ArgumentSpec, Scan, Shape
-from refpass.values import kinds, rebuilding, tables
+from refpass.values import kinds, rebuilding, tables, walk
 
 
 def to_table(pieces: list[Any], spec: ArgumentSpec, labels: Sequence[Hashable] = ()) -> Any:
@@ -41,11 +41,22 @@ def _tuples_as_records(rows: Any) -> Any:
 def to_list(value: Any, item: ArgumentSpec) -> list[Any]:
     """A table's records, or its values if the annotation or the table itself says that there is only one column."""
     rows = tables.to_list(value)
-    if rows and tables.is_table(value) and not tables.is_array_type(tables.type_of(value)) and not item.is_data:
-        signs_of_one_column = [len(rows[0]) == 1, tables.kind_of(value).is_one_column, not item.is_open]
-        if sum(signs_of_one_column) >= 2:
-            return [next(reversed(row.values())) for row in rows]
+    if not rows or tables.is_array_type(tables.type_of(value)):
+        return rows
+    if item.origin is dict and walk.is_named_tuple(type(rows[0])):
+        return list(_tuples_as_records(rows))
+    if not item.is_data and _is_one_column(value, rows, item):
+        return [next(reversed(row.values()), None) for row in rows]
     return rows
+
+
+def _is_one_column(value: Any, rows: list[Any], item: ArgumentSpec) -> bool:
+    if not tables.is_table(value):
+        is_one_selected = len(item.read.columns or ()) == 1 and set(map(type, rows)) == {dict}
+        return is_one_selected and not item.is_open
+    kind = tables.kind_of(value)
+    has_one_column = len(rows[0]) == 1 or len(kind.labels(value)) == 1  # the records have the index too
+    return sum([has_one_column, kind.is_one_column, not item.is_open]) >= 2
 
 
 def to_items(batch: Any, item: ArgumentSpec) -> Iterator[Any]:

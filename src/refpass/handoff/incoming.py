@@ -42,6 +42,11 @@ def is_data_file(value: Any) -> bool:
     return is_one_value(value) and value.get("type") == FILE and bool(from_files.suffix_of(value))
 
 
+def is_files(value: Any) -> bool:
+    """Whether this is a list of references to files or folders."""
+    return type(value) is list and bool(value) and all(is_ref(r) and from_files.is_file_or_folder(r) for r in value)
+
+
 def has_refs(value: Any) -> bool:
     return any(FanIn in level.types or outline.has_refs(level) for level in walk.levels(value, strict=False))
 
@@ -49,10 +54,6 @@ def has_refs(value: Any) -> bool:
 def is_several(value: Any) -> bool:
     """Whether this is a fan-in, or a list or a tuple of results."""
     return isinstance(value, FanIn) or (type(value) in (list, tuple) and has_refs(value))
-
-
-def as_rows(result: Any) -> Any:
-    return [result] if type(result) is dict and not has_refs(result) else result
 
 
 def flattened(results: Any) -> list[Any]:

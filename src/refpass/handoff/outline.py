@@ -117,7 +117,8 @@ def _element(item: Any, write: Write, *, is_unpacked: bool, is_rendered: bool = 
 
     if holds_tables(item, or_refs=True):
         outlined = _of_container(item, write)
-        outlined = Container(outlined) if type(outlined) is tuple else outlined
+        needs_hiding = is_rendered and not write.fields.get("keep_type") and xcom.changes_when_rendered(outlined)
+        outlined = Container(outlined) if type(outlined) is tuple or needs_hiding else outlined
     elif is_rendered and write.fields.get("keep_type") and xcom.changes_when_rendered(item):
         return item  # Airflow alone would have rendered it
     else:
@@ -186,7 +187,7 @@ def as_one(container: Any, fields: Mapping[str, object] | None = None) -> Contai
 
 
 def _with_own_file(member: Any) -> Any:
-    return Part(member) if tables.is_table(member) else member
+    return Part(member) if tables.is_table(member) or isinstance(member, Iterator) else member
 
 
 def _change_members(container: Any, change: Callable[[Any], Any]) -> Any:
@@ -231,7 +232,8 @@ def holds_tables(value: Any, *, or_refs: bool = False) -> bool:
     for level in walk.levels(value, strict=False):
         table_types = {cls: name for cls in level.types if (name := kinds.table_name(cls))}
         has_tables = not all(map(tables.is_array_type, table_types.values()))
-        if has_tables or not level.types.isdisjoint(NODES) or (or_refs and has_refs(level)):
+        has_streams = any(issubclass(cls, Iterator) for cls in level.types - walk.JSON_TYPES)
+        if has_tables or has_streams or not level.types.isdisjoint(NODES) or (or_refs and has_refs(level)):
             return True
         arrays += len(level.only(*table_types))
     starts_with_a_record = type(value) is list and bool(value) and type(value[0]) is dict
@@ -258,6 +260,10 @@ def has_models(value: Any) -> bool:
 
 def _is_part(item: object) -> bool:
     return isinstance(item, Part)
+
+
+def is_stream(item: object) -> bool:
+    return isinstance(item.value if isinstance(item, Part) else item, Iterator)
 
 
 def outermost(outline: Any) -> list[Part]:

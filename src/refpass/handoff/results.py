@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache, partial
-from itertools import islice
+from itertools import filterfalse, islice
 from pathlib import Path
 from typing import Any, cast
 
@@ -114,6 +114,8 @@ def _send(value: Any, returned: Any, write: Write, open_destination: Callable[[]
         sent = _store_stream(value, write, destination)
     else:
         sent = store(value, destination, _options(write))
+        for part in filter(outline.is_stream, outline.innermost_first(value)):
+            write.output.contract.enforce_rows(cast(Ref, part.written)["row_count"], write.subject)
     log.info("Stored %s", summary(outline.refs(sent), started))
     return sent
 
@@ -146,11 +148,14 @@ def _check(value: Any, returned: Any, write: Write) -> None:
     """The rules about rows apply to each table of a container, and else to the value itself."""
     contract = write.output.contract
     has_members = outline.holds_tables(value) and not write.output.chunk_rows
-    for each in (walk.find(value, tables.is_table) if has_members else []) or [value]:
+    members = walk.find(value, lambda each: tables.is_table(each) or outline.is_stream(each)) if has_members else []
+    for each in filterfalse(outline.is_stream, members or [value]):  # a stream's rows are known once it is stored
         if isinstance(each, Part):
             each = returned if hasattr(returned, "shape") else each.value
         contract.enforce_rows(tables.count_entries(each), write.subject)
-    contract.enforce_check(value if tables.is_table(value) else returned)
+    if contract.has_checks:
+        with buffers.positions_kept(part.value for part in outline.outermost(value)):
+            contract.enforce_check(value if tables.is_table(value) else returned)
     if write.drift:
         write.drift.enforce(value, write.subject)
 
@@ -224,7 +229,10 @@ def store(outlined: Any, destination: Destination, options: WriteOptions) -> Any
             return _write_container(value, destination, own, names[part])
         return _write_value(value, destination, own, names[part])
 
-    leaves = [part for part in names if not outline.is_nested(part)]
+    # Streams may share a connection or a cursor, so they are read in turn, and on the task's own thread.
+    for part in filter(outline.is_stream, names):
+        part.written = write_part(part)
+    leaves = [part for part in names if not part.written and not outline.is_nested(part)]
     for part, ref in zip(leaves, threads.each(write_part, leaves, destination.store.workers), strict=True):
         part.written = ref
     for part, place in zip(paths, places.for_paths([part.value for part in paths], destination.uri), strict=True):
@@ -266,7 +274,8 @@ def _write_plain(value: Any, destination: Destination, options: WriteOptions, na
     if buffers.is_path(value) and options.exact:  # or else it is only a name
         return files.write_path(value, destination, options, name)
     if buffers.is_file_class(type(value)):
-        return files.write_file_object(value, destination, options, name)
+        with buffers.positions_kept([value]):  # the task may push it under another key too
+            return files.write_file_object(value, destination, options, name)
     if tables.is_lazy(value):
         value, options = _computed(value, exact=options.exact), replace(options, is_one_table=True)
     if isinstance(value, Iterator):

@@ -13,6 +13,7 @@ from refpass.errors import LossyValue, brief, spooling
 from refpass.handoff.annotations import Scan
 from refpass.values.columns.arrow import category_order
 from refpass.values.dtypes.arrow import CONVERSION_ERRORS, in_microseconds, value_type
+from refpass.values.kinds.protocol import join_conflict
 from refpass.values.spool import Spool
 
 # DuckDB's default connection is for one thread at a time.
@@ -79,8 +80,13 @@ def _for_duckdb(table: pa.Table, orders: dict[str, list[Any]]) -> pa.Table:
     columns = []
     for name, column in zip(names, table.columns, strict=True):
         if order := category_order(name, column):
-            orders[name] = list(dict.fromkeys([*orders.get(name, ()), *order]))
+            orders[name] = _common_order(name, orders.get(name, []), order)
         arrow_type = value_type(column.type)
+        if "struct<>" in str(arrow_type):
+            raise LossyValue(
+                f"column {brief(name)} holds only empty dicts, for which DuckDB has no type. "
+                "Leave it out with refpass.Read(columns=[...])."
+            )
         try:
             if "decimal256" in str(arrow_type):
                 raise ValueError("it has more than 38 digits")
@@ -92,6 +98,15 @@ def _for_duckdb(table: pa.Table, orders: dict[str, list[Any]]) -> pa.Table:
             ) from None
         columns.append(column.cast(pa.int64()) if pa.types.is_duration(arrow_type) else column)
     return pa.table(columns, names=names)
+
+
+def _common_order(name: str, earlier: list[str], order: list[str]) -> list[str]:
+    """That of the piece whose categories include the other's, in the same order."""
+    fewer, more = sorted([earlier, order], key=len)
+    shared = set(fewer)
+    if [each for each in more if each in shared] != fewer:
+        raise join_conflict(name, [f"ordered as {brief(each)}" for each in (earlier, order)])
+    return more
 
 
 def _with_types(relation: Any, schema: pa.Schema, orders: dict[str, list[Any]]) -> Any:

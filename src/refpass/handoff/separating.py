@@ -6,19 +6,15 @@ from enum import Enum
 from typing import Any
 
 from refpass.errors import LossyValue
-from refpass.handoff import xcom
+from refpass.handoff import queries, xcom
 from refpass.handoff.outline import Part
 from refpass.values import buffers, kinds, models, registry, tables, walk
-from refpass.values.kinds.protocol import PIECE_BYTES
 from refpass.values.plain import as_plain
 from refpass.values.tagged_json import codecs
 from refpass.values.type_names import type_name
 
 # A registered value that dumps to less than this stays inside the JSON of the value around it.
 _INLINE_DUMP_BYTES = 64 * 2**10
-_ARROW_SOURCES = {"pyarrow.RecordBatchReader", "pyarrow.Dataset", "pyarrow.Scanner"} | {
-    f"{module}.DuckDBPyRelation" for module in ("duckdb", "_duckdb")
-}
 
 
 def prepare(value: Any, write_now: Callable[[Part], object], *, exact: bool) -> Any:
@@ -30,12 +26,8 @@ def prepare(value: Any, write_now: Callable[[Part], object], *, exact: bool) -> 
     if not _may_have_parts(value):
         return value
     prepared = _Preparer(exact, write_now).visit(value, is_root=True)
-    is_stream = isinstance(prepared, Part) and _is_arrow_source(type(value))
+    is_stream = isinstance(prepared, Part) and queries.is_query(type(value))
     return prepared.value if is_stream else prepared
-
-
-def _is_arrow_source(cls: type) -> bool:
-    return not _ARROW_SOURCES.isdisjoint(map(type_name, cls.__mro__))
 
 
 def _registration(cls: Any) -> registry.Registration | None:
@@ -45,7 +37,13 @@ def _registration(cls: Any) -> registry.Registration | None:
 
 
 def needs_file(cls: type) -> bool:
-    return buffers.is_path_class(cls) or buffers.is_file_class(cls) or _is_arrow_source(cls) or bool(_registration(cls))
+    return buffers.is_path_class(cls) or buffers.is_file_class(cls) or queries.is_query(cls) or bool(_registration(cls))
+
+
+def holds_streams(value: Any) -> bool:
+    """Whether the value is or holds something that storing may use up."""
+    found = {cls for level in walk.levels(value, strict=False, opener=_opener) for cls in level.types}
+    return any(issubclass(cls, Iterator) or buffers.is_file_class(cls) or queries.is_query(cls) for cls in found)
 
 
 def _opener(cls: type) -> Callable[[Any], Iterable[Any]] | None:
@@ -93,8 +91,8 @@ class _Preparer:
             return Part(*buffers.split_buffer(item))
         if buffers.is_file_class(cls) or isinstance(item, Iterator):
             self._refuse_twice(item)
-        if _is_arrow_source(cls):
-            return Part(_arrow_tables(item))
+        if queries.is_query(cls):
+            return Part(queries.tables_of(item))
         if buffers.is_file_class(cls):
             return Part(item)
         if walk.is_container(cls) and codecs.has_codec(item):
@@ -129,19 +127,3 @@ class _Preparer:
         if not is_root:
             self._write_now(part)
         return part
-
-
-def _arrow_tables(source: Any) -> Iterator[Any]:
-    """Its batches, gathered into tables of a useful size. Without any, one empty table keeps the schema."""
-    import pyarrow as pa
-
-    scanner = source.scanner() if hasattr(source, "scanner") else source
-    reader = scanner.to_reader() if hasattr(scanner, "to_reader") else pa.RecordBatchReader.from_stream(scanner)
-    gathered, size, has_yielded = [], 0, False
-    for batch in reader:
-        gathered.append(batch)
-        if (size := size + batch.nbytes) >= PIECE_BYTES:
-            yield pa.Table.from_batches(gathered, reader.schema)
-            gathered, size, has_yielded = [], 0, True
-    if gathered or not has_yielded:
-        yield pa.Table.from_batches(gathered, reader.schema)

@@ -16,6 +16,7 @@ from refpass.storage.opening import Opener
 from refpass.storage.uri import Location
 from refpass.transfer.copies import Copies
 from refpass.transfer.destination import Destination, WriteOptions
+from refpass.transfer.files import FOLDER
 
 
 class _OneLocation(Copies):
@@ -38,6 +39,11 @@ def get(text: str, output: str | None, resolver: Resolver) -> dict[str, Any]:
         raise ConfigError("this reference is that of a container. Give the reference of one of its members.")
     stored, target = resolver.resolve(ref), Path(output or ".").expanduser()
     is_inside = target.is_dir() or (output or "").endswith("/")
+    may_be_its_own_name = os.path.basename(output or "") not in ("", ".", "..")
+    if ref.get("type") == FOLDER and may_be_its_own_name and target.is_dir() and any(target.iterdir()):
+        raise ConfigError(
+            f"{target} has files, which may be an earlier copy. Remove it, or write -o {output}/ to copy into it."
+        )
     path = (Copies(target) if is_inside else _OneLocation(target.absolute())).of(stored)
     return {"path": str(path), "bytes": ref["size"]}
 

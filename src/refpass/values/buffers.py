@@ -2,6 +2,8 @@
 
 import io
 import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeGuard
 
@@ -20,12 +22,27 @@ def is_path(value: object) -> TypeGuard[Path]:
 def is_file_class(cls: type) -> bool:
     """Whether this is a buffer, an open file, an HTTP body, or anything else that is read like one."""
     has_methods = all(callable(getattr(cls, name, None)) for name in ("read", "close"))
-    return issubclass(cls, io.IOBase) or has_methods or _wraps_a_file(cls)
+    gives_frames = cls.__module__.startswith("pandas.")  # such as `read_csv` with a chunksize
+    return issubclass(cls, io.IOBase) or (has_methods and not gives_frames) or _wraps_a_file(cls)
 
 
 def _wraps_a_file(cls: type) -> bool:
     """A named temporary file and urllib's response get their methods only when they are asked for."""
     return any((base.__module__, base.__name__) == ("tempfile", "_TemporaryFileWrapper") for base in cls.__mro__)
+
+
+@contextmanager
+def positions_kept(values: Iterable[Any]) -> Iterator[None]:
+    """Afterwards, each file among the values is where it was, if it can seek."""
+    positions = []
+    for file in values:
+        with suppress(AttributeError, OSError, ValueError):
+            if is_file_class(type(file)) and file.seekable():
+                positions.append((file, file.tell()))
+    yield
+    for file, position in positions:
+        with suppress(OSError, ValueError):  # it was closed, or it unpacks a stream that cannot seek
+            file.seek(position)
 
 
 def split_buffer(buffer: io.BytesIO | io.StringIO) -> tuple[bytes, dict[str, object]]:

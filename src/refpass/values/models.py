@@ -3,6 +3,7 @@
 A model is stored as the record of its fields, the name of its class, and whatever other attributes it has.
 """
 
+import copy
 import dataclasses
 from collections import deque
 from collections.abc import Collection, Iterable, Sequence
@@ -76,6 +77,14 @@ def fields(model: Any) -> Record:
         held = vars(model)
         return {name: held[name] for name in names if name in held} | ((allows_extra and model.model_extra) or {})
     return {name: getattr(model, name) for name in names if hasattr(model, name)}
+
+
+def with_fields(model: Any, values: Record) -> Any:
+    """A copy, for which none of the class's code runs again."""
+    changed = copy.copy(model)
+    for name, value in values.items():
+        object.__setattr__(changed, name, value)
+    return changed
 
 
 def as_dict(record: Any) -> dict[Any, Any]:

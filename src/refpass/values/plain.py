@@ -39,6 +39,7 @@ def as_plain(value: Any) -> Any:
     if (names := _column_names(value)) is not None:
         return _row(value, names)
     if _is_read_only_view(value):
+        _refuse_repeats(value, list(value))
         return dict(value)
     if not isinstance(value, dict | list | str) or _has_state(value):
         return value
@@ -83,12 +84,15 @@ def _column_names(value: Any) -> list[Any] | None:
 
 def _row(row: Any, names: list[Any]) -> Any:
     """A named tuple if the driver's row is one, and else a record."""
-    is_unique = len(set(names)) == len(names)
-    if hasattr(row, "_fields") and is_unique and all(map(_is_field_name, names)):
+    _refuse_repeats(row, names)
+    if hasattr(row, "_fields") and all(map(_is_field_name, names)):
         return walk.named_tuple("Row", tuple(names))._make(row)
-    if not is_unique:
-        raise LossyValue(f"a {type_name(type(row))} has two columns of one name. Give each its own name with AS.")
     return dict(zip(names, row, strict=True))
+
+
+def _refuse_repeats(row: object, names: list[Any]) -> None:
+    if len(set(names)) < len(names):
+        raise LossyValue(f"a {type_name(type(row))} has two columns of one name. Give each its own name with AS.")
 
 
 def _is_field_name(name: object) -> bool:

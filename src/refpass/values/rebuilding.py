@@ -22,19 +22,26 @@ _hints_of = lru_cache(maxsize=256)(annotations.of_class)
 
 def classes_in(hint: Any) -> list[type]:
     """The models, enums and named tuples that an annotation names, also through their own annotations."""
-    found: dict[type, None] = {}
-    pending = [hint]
-    for each in pending:
-        pending += [*typing.get_args(each), *filter(None, [typing.get_origin(each)])]
-        cls = type(each) if isinstance(each, enum.Enum) else each
-        if (_is_rebuilt_class(cls) or annotations.is_typed_dict(cls)) and cls not in found:
-            found[cls] = None
-            pending += [_generic_origin(cls), *_field_hints(cls)]
-    return list(filter(_is_rebuilt_class, found))
+    classes = (type(each) if isinstance(each, enum.Enum) else each for each in hints_in(hint))
+    return list(dict.fromkeys(filter(_is_rebuilt_class, classes)))
+
+
+def hints_in(hint: Any, *, through_models: bool = True) -> list[Any]:
+    """The annotation and all that is inside it, also in the annotations of the classes that it names."""
+    found, entered = [hint], set()
+    for each in found:
+        found += [*typing.get_args(each), *filter(None, [typing.get_origin(each)])]
+        has_fields = walk.is_named_tuple(each) or annotations.is_typed_dict(each) or (through_models and is_model(each))
+        if has_fields and each not in entered:
+            entered.add(each)
+            found += [_generic_origin(each), *_field_hints(each)]
+    return found
 
 
 def _field_hints(cls: Any) -> Iterable[Any]:
-    return [field.annotation for field in cls.model_fields.values()] if is_pydantic(cls) else _hints_of(cls).values()
+    if is_pydantic(cls):
+        return [each for field in cls.model_fields.values() for each in (field.annotation, *field.metadata)]
+    return _hints_of(cls).values()
 
 
 def _generic_origin(cls: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 from refpass.filters.selection import Selection
 from refpass.formats.checksums import Sink, Source
-from refpass.formats.parquet import plain, reading, summary, writing
+from refpass.formats.parquet import foreign, plain, reading, summary, writing
 from refpass.formats.protocol import Batch, ColumnProfile, Format, Head, Part, WriteStats
 from refpass.values import kinds
 from refpass.values.columns.encoded import EncodedRows
@@ -46,7 +46,7 @@ class Parquet(Format):
         plain.write(sources, stored_type, sink)
 
     def read_foreign(self, path: str) -> Iterator[Any]:
-        return reading.foreign(path)
+        return foreign.read(path)
 
     def head(self, source: Source, stored_type: str, rows: int) -> Head:
         return summary.head(source, stored_type, rows)

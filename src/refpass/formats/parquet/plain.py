@@ -12,7 +12,7 @@ from refpass.formats.checksums import Sink, Source
 from refpass.formats.parquet import reading, writing
 from refpass.values import kinds
 from refpass.values.columns import ordinary
-from refpass.values.columns.encoded import LAYOUT_KEY, ColumnSpec, Layout, label_of
+from refpass.values.columns.encoded import LAYOUT_KEY, ColumnSpec, Layout, label_of, without_placeholder
 from refpass.values.spool import Spool
 
 _COMMON_CODECS = {"UNCOMPRESSED", "SNAPPY", "ZSTD"}
@@ -49,7 +49,7 @@ def write(sources: list[Source], stored_type: str, sink: Sink) -> None:
         for source in sources:
             for table in _row_groups(source, stored_type):
                 spool.add(table)
-        writing.write_tables(spool.drain(), sink)
+        writing.write_tables(map(without_placeholder, spool.drain()), sink)
 
 
 def _row_groups(source: Source, stored_type: str) -> Iterator[pa.Table]:

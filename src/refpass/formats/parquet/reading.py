@@ -1,6 +1,5 @@
 """Reading Parquet: whole, or only the columns and row groups that a selection needs."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
@@ -158,16 +157,3 @@ def bounds(file: pq.ParquetFile, arrow_type: pa.DataType, leaves: list[int]) -> 
 def decode(pieces: list[EncodedRows], kind: Kind) -> Any:
     with _readable():
         return tables.decode_rows(pieces, kind)
-
-
-def foreign(path: str) -> Iterator[pa.Table]:
-    try:
-        with pq.ParquetFile(path) as file:
-            for number in range(file.num_row_groups):
-                yield file.read_row_group(number)
-            if not file.num_row_groups:
-                yield file.schema_arrow.empty_table()
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
-        raise CorruptData(
-            f"{os.path.basename(path)} is not valid Parquet ({brief(str(error))}). Fix the file."
-        ) from None

@@ -145,6 +145,12 @@ def for_a_file(table: pa.Table, layout: Layout) -> tuple[pa.Table, pa.Table | No
     return shown.replace_schema_metadata(table.schema.metadata), numbered.replace_schema_metadata()
 
 
+def without_placeholder(table: pa.Table) -> pa.Table:
+    """A piece that had no columns needs none of its own once it is joined with others."""
+    is_surplus = table.num_columns > 1 and pa.field(_PLACEHOLDER, pa.null()) in table.schema
+    return table.drop_columns([_PLACEHOLDER]) if is_surplus else table
+
+
 def is_internal(name: str, layout: Layout) -> bool:
     """Whether a column is neither one of the user's nor part of an index."""
     return name.startswith("\0") or name == layout.get("shape_column")

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from refpass.errors import LossyValue, about, brief
 from refpass.values.columns import cells
@@ -97,11 +98,19 @@ class Outline(NamedTuple):
 
     schema: pa.Schema
     all_missing: frozenset[str]
+    all_nan: frozenset[str]
 
 
 def outline_of(table: pa.Table) -> Outline:
-    columns = zip(table.column_names, table.columns, strict=True)
-    return Outline(table.schema, frozenset(name for name, column in columns if column.null_count == len(column)))
+    columns = list(zip(table.column_names, table.columns, strict=True))
+    all_missing = frozenset(name for name, column in columns if column.null_count == len(column))
+    return Outline(table.schema, all_missing, frozenset(name for name, column in columns if _is_all_nan(column)))
+
+
+def _is_all_nan(column: pa.ChunkedArray) -> bool:
+    """The first cell nearly always decides."""
+    samples = (pc.is_null(cells, nan_is_null=True) for cells in (column[:1], column))
+    return column.type == pa.float64() and all(pc.all(each).as_py() for each in samples)
 
 
 def join_tables(tables: list[pa.Table]) -> pa.Table:
@@ -116,14 +125,21 @@ def common_schema(pieces: list[Outline]) -> pa.Schema:
     if all(piece.schema == first for piece in pieces) and len(set(first.names)) < len(first):
         return first
     fields: dict[str, list[tuple[pa.Field, bool]]] = {}
-    for schema, all_missing in pieces:
+    not_numbers = {field.name for piece in pieces for field in piece.schema if not _may_hold_nan(field.type)}
+    for schema, all_missing, all_nan in pieces:
         if len(set(schema.names)) < len(schema):
             raise LossyValue("pieces with repeated column names differ in schema. Give each column its own name.")
+        without_values = all_missing | (all_nan & not_numbers)  # beside text or dates, NaN is a missing value
         for field in schema:
-            fields.setdefault(field.name, []).append((field, field.name not in all_missing))
+            fields.setdefault(field.name, []).append((field, field.name not in without_values))
     is_same = all(piece.schema == first for piece in pieces)
     common = [_common_field(found, is_nullable=not is_same) for found in fields.values()]
     return pa.schema(common, first.metadata if is_same else None)
+
+
+def _may_hold_nan(arrow_type: pa.DataType) -> bool:
+    """Whether a join with floats gives floats."""
+    return any(test(value_type(arrow_type)) for test in (pa.types.is_floating, pa.types.is_integer, pa.types.is_null))
 
 
 def _common_field(found: list[tuple[pa.Field, bool]], *, is_nullable: bool) -> pa.Field:
@@ -137,6 +153,8 @@ def _common_field(found: list[tuple[pa.Field, bool]], *, is_nullable: bool) -> p
     try:
         schemas = [pa.schema({first.name: value_type(each)}) for each in types]
         common = pa.unify_schemas(schemas, promote_options="permissive")[0]
+        if pa.types.is_decimal128(common.type) and any(map(pa.types.is_integer, types)):
+            return common.with_type(pa.decimal128(38, common.type.scale))  # Arrow's own choice may be a digit short
         return common if "decimal256" in str(types) else common.with_type(change_leaves(common.type, _in_38_digits))
     except CONVERSION_ERRORS:
         raise join_conflict(first.name, list(map(value_type, types))) from None
@@ -155,7 +173,7 @@ def with_schema(table: pa.Table, schema: pa.Schema) -> pa.Table:
     for field in schema:
         column = _column_or_nulls(table, field.name, table.num_rows)
         try:
-            is_empty = column.null_count == len(column)
+            is_empty = column.null_count == len(column) or (not _may_hold_nan(field.type) and _is_all_nan(column))
             columns.append(pa.nulls(len(column), field.type) if is_empty else _cast_exactly(column, field.type))
         except CONVERSION_ERRORS:
             raise join_conflict(field.name, [value_type(column.type), field.type]) from None
