@@ -3,6 +3,7 @@ import sqlite3
 import textwrap
 from contextlib import closing
 from datetime import timedelta
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -105,3 +106,36 @@ def test_a_task_cannot_attach_a_reference_from_its_conf_that_it_may_not_read(tmp
         refpass.task(task_id="forward", outlets=[Asset("test://forwarded")])(lambda dag_run: dag_run.conf["ref"])()
     run = airflow.run(dag, run_conf={"ref": refpass.save(frame(), tmp_path / "private")})
     assert "allowed_uris" in run.error("forward")
+
+
+def test_an_event_carries_a_list_of_files(tmp_path):
+    asset = Asset("test://files")
+
+    def export():
+        return [path for name in "ab" if (path := tmp_path / name).write_text(name)]
+
+    def names(files: list[Path]):
+        return [file.read_text() for file in files]
+
+    with airflow.dag() as dag:
+        refpass.task(outlets=[asset])(export)() >> refpass.task(names)(asset)
+    assert airflow.run(dag).assert_green().xcom("names") == ["a", "b"]
+
+
+def test_an_event_that_a_generator_adds_after_its_data_carries_it():
+    asset, alias = Asset("test://late"), airflow.AssetAlias("late")
+
+    def pages():
+        yield frame()
+        yield airflow.Metadata(asset, {}, alias=alias)
+
+    def count(rows: pd.DataFrame):
+        return len(rows)
+
+    with airflow.dag(schedule=[asset]) as consumer:
+        refpass.task(count)(asset)
+    with airflow.dag() as producer:
+        refpass.task(outlets=[alias])(pages)()
+    airflow.register(consumer)
+    airflow.run(producer).assert_green()
+    assert airflow.run(consumer).assert_green().xcom("count") == 3

@@ -304,3 +304,12 @@ def test_a_cluster_policy_can_enable_every_dag(home):
     (home / "config/airflow_local_settings.py").write_text(policy)
     run = airflow.run_file(home, file)["unchanged"].assert_green()
     assert (run.xcom("count[0]"), run.xcom("say"), refpass.is_ref(run.xcom("stored"))) == (1, "1", True)
+
+
+@pytest.mark.parametrize("rows", [1, 1000])
+def test_nan_arrives_at_any_size(rows):
+    with airflow.dag() as dag:
+        records = task(task_id="make")(lambda: [{"x": float("nan")}] * rows)()
+        task(task_id="last")(lambda given: repr(given[-1]))(records)
+        refpass.enable()
+    assert airflow.run(dag).assert_green().xcom("last") == "{'x': nan}"

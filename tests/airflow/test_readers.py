@@ -216,3 +216,9 @@ def test_a_loops_previous_result_is_data(is_enabled):
             refpass.enable()
     airflow.run(dag).assert_green()
     assert seen == [None, [{"n": 0}]]
+
+
+def test_a_plain_task_takes_a_small_value_with_nan():
+    with airflow.dag() as dag:
+        task(task_id="take")(lambda given: repr(given))(producer("make", {"mean": float("nan")}))
+    assert airflow.run(dag).assert_green().xcom("take") == "{'mean': nan}"

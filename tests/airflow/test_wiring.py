@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from typing import Annotated
 
 import pandas as pd
 import pytest
@@ -155,3 +156,31 @@ def test_a_reference_that_is_passed_on_is_checked_and_kept(tmp_path):
         refpass.task(f"{tmp_path}/out/")(publish)(producer("frame", FRAME))
         refpass.cleanup()
     assert refpass.load(airflow.run(dag).assert_green().xcom("publish")).equals(FRAME)
+
+
+@pytest.mark.parametrize("note", ["day {{ ds }}", "a\r\nb\n"])
+def test_text_beside_a_table_is_not_rendered(note):
+    with airflow.dag() as dag:
+        is_same = refpass.task(task_id="is_same")(lambda given: given["note"] == note)
+        is_same.expand_kwargs(producer("make", [{"given": {"table": FRAME, "note": note}}]))
+    assert airflow.run(dag).assert_green().xcom("is_same[0]") is True
+
+
+@pytest.mark.parametrize("size", [2, 1000])
+def test_a_list_of_results_is_joined_at_any_size(size):
+    def count(ids: list[int]):
+        return len(ids)
+
+    with airflow.dag() as dag:
+        refpass.task(count)([producer("few", [1, 2]), producer("more", list(range(size)))])
+    assert airflow.run(dag).assert_green().xcom("count") == 2 + size
+
+
+@pytest.mark.parametrize("size", [1, 3000])
+def test_read_selects_from_a_fan_in_of_dicts_of_any_size(size):
+    def ids(rows: Annotated[pd.DataFrame, refpass.Read(columns=["id"])]):
+        return rows.to_dict("list")
+
+    with airflow.dag() as dag:
+        refpass.task(ids)(refpass.task(task_id="row")(lambda n: {"id": n, "text": "x" * n}).expand(n=[0, size]))
+    assert airflow.run(dag).assert_green().xcom("ids") == {"id": [0, size]}

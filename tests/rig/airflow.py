@@ -29,6 +29,8 @@ SETTINGS = {
 }
 _numbers = itertools.count()
 _HOMES = {
+    "Asset": (None, "airflow.sdk"),
+    "AssetAlias": (None, "airflow.sdk"),
     "DAG": ("airflow", "airflow.sdk"),
     "task": ("airflow.decorators", "airflow.sdk"),
     "task_group": ("airflow.decorators", "airflow.sdk"),
@@ -57,8 +59,8 @@ _HOMES = {
 
 def __getattr__(name):
     """Airflow's names under one spelling for all versions."""
-    if name == "Asset":
-        return import_module("airflow.sdk").Asset if VERSION >= (3, 0) else import_module("airflow.datasets").Dataset
+    if name in ("Asset", "AssetAlias") and VERSION < (3, 0):
+        return getattr(import_module("airflow.datasets"), name.replace("Asset", "Dataset"))
     if name == "LazyXComSequence" and VERSION < (3, 0):
         return import_module("airflow.models.xcom").LazyXComSelectSequence
     if name not in _HOMES:

@@ -30,16 +30,16 @@ def install() -> None:
         "picking mapped items": rendering.pick_items,
         "resolving a result": stale.resolve_result,
         "resolving .map()": rendering.resolve_map,
-        "saving rendered fields": _with_text_keys,
+        "saving rendered fields": _as_strict_json,
         "making a Jinja environment": templates.make_environment,
     }
     for purpose in internals.purposes():
         internals.wrap(purpose, wrappers[purpose])
 
 
-def _with_text_keys(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Before 3.2, Airflow fails a task that has a dict with integer keys in a field, as an exact result may be."""
-    return json.loads(json.dumps(original(*args, **kwargs), default=str))
+def _as_strict_json(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Airflow fails a task that has NaN in a field, or before 3.2 integer keys. An exact result may have either."""
+    return json.loads(json.dumps(original(*args, **kwargs), default=str), parse_constant=str)
 
 
 def _read_row(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

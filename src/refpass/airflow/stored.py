@@ -183,6 +183,11 @@ def opened(value: Any) -> Any:
     return reading.members(value) if is_container(value.ref) else with_data(value)
 
 
+def keys_without_rows(result: Any) -> dict[Any, Any]:
+    """The data of a result whose keys were too many to get an XCom each. For any other, there are none."""
+    return with_data(result) if is_stored(result) and result.ref.get("unsplit") else {}
+
+
 def with_stand_ins(value: Any, stand_in: Callable[[Stored], Any]) -> Any:
     """The value with what `stand_in` gives for each Stored, also for those in a stored container."""
 

@@ -6,7 +6,7 @@ This runs where the task's function does, on a worker or in a container. Pushing
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
 from refpass.handoff import outline, results, separating, validating, xcom
 from refpass.handoff.annotations import ArgumentSpec
@@ -101,7 +101,8 @@ class Publisher:
         write = self._write_of_result(value, split_keys, needs_path=bool(pointers))
         result = self._send(RETURN_KEY, value, write, fixed_path=True)
         attached = self._attach(result.value) if self._task.has_events and result.value is not None else None
-        keys = {key: self._member(key, value, result.value) for key in split_keys}
+        members = self._members_of(result.value) if split_keys else {}
+        keys = {key: self._member(key, value[key], members.get(key)) for key in split_keys}
         return Published(result, keys, pointers, attached, is_passed_on=is_ref(value))
 
     def under_key(self, key: str, value: Any) -> Sent:
@@ -139,12 +140,20 @@ class Publisher:
         write = Write(f"key {key!r} of {self._subject}", Output(exact=self._output.exact))
         return self._host.with_dag_facts(write, key)
 
+    def _members_of(self, sent: Any) -> dict[Any, Any]:
+        """Those of a dict, with a reference for each that is stored, also if the dict itself is."""
+        if not is_ref(sent):
+            return sent if isinstance(sent, dict) else {}
+        as_json = cast(Ref, {name: field for name, field in sent.items() if name != "nested"})
+        return self._host.read(as_json, Mode.IMPORTED) if sent.get("nested") and "registered" not in sent else {}
+
     def _member(self, key: str, value: Any, sent: Any) -> Sent:
-        """One key of a result with multiple outputs. What is stored with the result is not stored again."""
-        is_in_the_result = type(sent) is dict and not is_ref(sent) and key in sent
-        if is_in_the_result and outline.refs(sent[key]) and not self._write_of_key(key).is_unpacked:
-            return Sent(sent[key])
-        return self.under_key(key, value[key])
+        """One key of a result with multiple outputs. What is stored is not stored again: a stream is used up by now."""
+        if not outline.refs(sent):
+            return self.under_key(key, value)
+        if self._write_of_key(key).is_unpacked and not separating.holds_streams(value):
+            return self.under_key(key, value)
+        return Sent(sent) if is_ref(sent) else self.under_key(key, sent)
 
     def _send(self, key: str, value: Any, write: Write, *, fixed_path: bool) -> Sent:
         sent = self._host.send(value, write, partial(self._host.destination, key, fixed_path=fixed_path))

@@ -11,15 +11,17 @@ from uuid import uuid4
 
 from refpass.airflow import compat, settings, stored
 from refpass.airflow.compat import Context, tasks, xcoms
+from refpass.airflow.compat.internals import is_airflow_2
 from refpass.airflow.compat.xcoms import RETURN_KEY, Row
 from refpass.airflow.dag.spec import output_of
 from refpass.airflow.history import cleaning
 from refpass.airflow.runtime import generators, running, sending
 from refpass.airflow.serializer import REFUSED, Trial
 from refpass.errors import LossyValue, about
-from refpass.handoff import outline, publishing, xcom
+from refpass.handoff import outline, publishing, separating, xcom
 from refpass.handoff.contracts import Contract
 from refpass.handoff.options import Output, Write
+from refpass.handoff.publishing import Sent
 from refpass.values import kinds, tables, walk
 from refpass.values.tagged_json import codecs
 
@@ -60,6 +62,17 @@ def _subject(row: Row) -> str:
 
 def _offload(value: Any, row: Row, write: Write, limit: int, context: Context | None) -> Any:
     """What goes into the database in place of the value. Up to `limit` bytes, that is the value itself."""
+    if context is None or not context["ti"].task.multiple_outputs:
+        return _moved_out(value, row, write, limit, context)
+    # Airflow pushes each key before the whole dict, which uses up the streams in it.
+    sent, is_whole = running.sent_by_key(), row.key == RETURN_KEY and isinstance(value, dict)
+    if is_whole and value.keys() <= sent.keys() and separating.holds_streams(value):
+        return sending.for_xcom(Sent({key: stored.as_references(sent[key]) for key in value}))
+    sent[row.key] = _moved_out(value, row, write, limit, context)
+    return sent[row.key]
+
+
+def _moved_out(value: Any, row: Row, write: Write, limit: int, context: Context | None) -> Any:
     value = xcoms.as_list_if_lazy(value)
     if value is None or xcoms.is_airflows_own_key(row.key) or stored.holds_stored(value):
         return value
@@ -70,7 +83,7 @@ def _offload(value: Any, row: Row, write: Write, limit: int, context: Context | 
     is_dag_result = ti is not None and row.key == RETURN_KEY and tasks.is_dag_result(ti.task)
     delivered, trial = _as_airflow_delivers(value), Trial(value)
     can_stay = delivered is not REFUSED and not _table_types(value) and not write.needs_path
-    if can_stay and (is_dag_result or _holds_references(value) or _is_small(trial, limit)):
+    if can_stay and (is_dag_result or _holds_references(value) or (_is_small(trial, limit) and not _has_nan(value))):
         return value
 
     with about(write.subject):
@@ -142,6 +155,11 @@ def _is_stored_exactly(value: Any) -> bool:
 def _holds_references(value: Any) -> bool:
     """`prune` must see them in the database."""
     return any(map(outline.has_refs, walk.levels(value, strict=False)))
+
+
+def _has_nan(value: Any) -> bool:
+    """Airflow 3 serializes NaN and infinity, and then cannot send them to its API."""
+    return not is_airflow_2() and not all(map(walk.has_finite_floats, walk.levels(value, strict=False)))
 
 
 def _is_small(trial: Trial, limit: int) -> bool:

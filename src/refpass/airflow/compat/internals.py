@@ -119,7 +119,7 @@ WRAPPED: dict[str, dict[Version, tuple[str, str] | None]] = {
     "picking mapped items": {V2: ("MappedOperator", "_expand_mapped_kwargs")},
     "resolving a result": {V2: ("PlainXComArg", "resolve")},
     "resolving .map()": {V2: ("MapXComArg", "resolve")},
-    "saving rendered fields": {V2: None, V3: ("task_runner", "_serialize_rendered_fields"), V3_2: None},
+    "saving rendered fields": {V2: None, V3: ("task_runner", "_serialize_rendered_fields")},
     "making a Jinja environment": {V2: ("_AirflowEnvironmentMixin", "__init__")},
 }
 

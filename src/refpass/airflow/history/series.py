@@ -16,6 +16,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from refpass.airflow import stored
 from refpass.airflow.compat import runs, xcoms
 from refpass.airflow.compat.runs import Run, Runs, States
 from refpass.airflow.history.index import CHOICE, TURN, Entry, Index, partition_name
@@ -338,7 +339,10 @@ def values_of(of_dag: Runs, step: Step, key: str, states: States) -> dict[int, A
     others = states.keys() - succeeded
 
     def one(index: int) -> Any:
-        return of_dag.xcom(step.run_id, step.task_id, key, index)
+        value = of_dag.xcom(step.run_id, step.task_id, key, index)
+        if value is None and key != xcoms.RETURN_KEY and index < 0:
+            return stored.keys_without_rows(of_dag.xcom(step.run_id, step.task_id, xcoms.RETURN_KEY, index)).get(key)
+        return value
 
     if len(succeeded) > len(others) + 1:  # one call gives all, but without their indexes
         values = of_dag.xcoms(step.run_id, step.task_id, key)

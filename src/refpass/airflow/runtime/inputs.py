@@ -165,6 +165,8 @@ class TaskInputs:
                 raise ConfigError("refpass.previous needs a running task. In a unit test, pass the data itself.")
             return unit_tests.as_in_xcom(value, wanted), wanted
         found, has_events = self._find(value, wanted, name)
+        if wanted.is_list_of_scalars and _are_lists_from_tasks(found, self._declared.get(name) if name else None):
+            found = FanIn(found)  # so that they are joined whether or not they were large enough to be stored
         return incoming.as_given(found, wanted, has_events=has_events)
 
     def _find(self, value: Any, wanted: ArgumentSpec, name: str | None) -> tuple[Any, bool]:
@@ -267,6 +269,12 @@ def _takes_previous(value: Any) -> bool:
 
 def _holds_results(declared: Any) -> bool:
     return any(any(map(xcoms.is_plain_arg, level.items)) for level in walk.levels(declared, strict=False))
+
+
+def _are_lists_from_tasks(found: Any, declared: Any) -> bool:
+    """Whether the argument was written as `[a(), b()]`, and each of them returned a list."""
+    is_of_results = type(declared) is list and all(map(xcoms.is_plain_arg, declared))
+    return is_of_results and type(found) is list and bool(found) and all(map(incoming.has_rows, found))
 
 
 def _holds_stand_ins(value: Any) -> bool:

@@ -60,8 +60,8 @@ class TaskOutput:
             with about(self._subject):
                 self._recorder.close(self.drift)
 
-    def facts(self) -> TaskFacts:
-        """As they are now. An alias has its events only once the function has added them."""
+    def facts(self, *, is_still_running: bool = False) -> TaskFacts:
+        """As they are now. An alias has its events only once the function has added them, as a generator may yet."""
         task = self._ti.task
         return TaskFacts(
             task.task_id,
@@ -69,12 +69,12 @@ class TaskOutput:
             multiple_outputs=bool(task.multiple_outputs),
             all_keys=self._all_keys,
             is_mapped=xcoms.row_of(self._ti, RETURN_KEY).map_index >= 0,
-            has_events=any(True for _ in outlet_extras(self._context)),
+            has_events=bool(task.outlets if is_still_running else list(outlet_extras(self._context))),
             uri=self._own.uri if self._own else None,
         )
 
-    def _publisher(self) -> Publisher:
-        return Publisher(self._output, self._promised, self.facts(), self.drift, self)
+    def _publisher(self, *, is_still_running: bool = False) -> Publisher:
+        return Publisher(self._output, self._promised, self.facts(is_still_running=is_still_running), self.drift, self)
 
     def of_function(self, value: Any) -> Any:
         """What the task's function returns to its operator. Only some operators make that the task's result."""
@@ -98,7 +98,7 @@ class TaskOutput:
 
     def publish(self, value: Any) -> Any:
         """What the task returns to Airflow. A value that Airflow will refuse is left for its own error."""
-        value, publisher = xcoms.as_list_if_lazy(value), self._publisher()
+        value, publisher = xcoms.as_list_if_lazy(value), self._publisher(is_still_running=isinstance(value, Iterator))
         if _is_assets(value) or publisher.fails_airflows_check(value):
             return value
         with about(self._subject), skipping():
@@ -107,11 +107,12 @@ class TaskOutput:
 
     def push(self, published: Published) -> Any:
         """Hand Airflow all but the result itself, which is returned."""
-        result, task = published.result, self._ti.task
+        result, task, extras = published.result, self._ti.task, list(outlet_extras(self._context))
+        published = published if extras else published._replace(attached=None)
         with about(self._subject):
             sending.push_pointers(published.pointers, result.value, self._push)
             if published.attached is not None:
-                for extra in outlet_extras(self._context):
+                for extra in extras:
                     extra[EXTRA_KEY] = key_order.noted(published.attached)
                 if self._recorder:
                     self._recorder.add_references(published.attached)
@@ -185,7 +186,10 @@ class TaskOutput:
         return sending.with_dag_facts(write, self._context, key)
 
     def asked_keys(self) -> list[str]:
-        asked = graph.asked_keys(self._context["dag"].get_task(self._ti.task_id))
+        dag, task_id = self._context["dag"], self._ti.task_id
+        asked = graph.asked_keys(dag.get_task(task_id))
+        if self._recorder:
+            asked = asked | {each.key for each in graph.previous_reading(dag, task_id)} - {RETURN_KEY}
         return [key for key in sorted(asked) if not sending.has_pushed(self._ti, key)]
 
     def asked_pointers(self) -> list[str]:

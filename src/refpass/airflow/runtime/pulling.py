@@ -9,7 +9,8 @@ from refpass.airflow.compat.xcoms import RETURN_KEY
 from refpass.airflow.dag.spec import is_enabled, output_of, specs_of
 from refpass.airflow.runtime import running, stale
 from refpass.errors import ConfigError
-from refpass.reference import Ref
+from refpass.reference import Ref, is_ref, is_stored
+from refpass.values import walk
 
 POINTER_KEYS = frozenset({"path", "bucket", "key", "row_count"})
 
@@ -43,26 +44,51 @@ def xcom_pull(original: Callable[..., Any], ti: TaskInstance, *args: Any, **kwar
     # Both the record and the pull go through these, and an iterator can be read only once.
     asked |= {name: list(each) for name, each in asked.items() if name != "default" and isinstance(each, Iterator)}
     _record(ti, asked)
-    pulled, key = stale.pull(original, ti, asked), asked.get("key", RETURN_KEY)
-    is_found = pulled is not None and pulled is not asked.get("default")
+    key = asked.get("key", RETURN_KEY)
+    is_users_key = key not in (None, RETURN_KEY) and not xcoms.is_airflows_own_key(key)
+    if is_users_key and (of_several := _of_several_tasks(original, ti, asked)):
+        return of_several
+    pulled = stale.pull(original, ti, asked)
     # On 2.x, no key means any key. The record of a task's inputs is not one of the user's.
     if key is None and type(pulled) is dict and pulled == original(ti, **asked | {"key": xcoms.INPUTS_KEY}):
         return original(ti, **asked | {"key": RETURN_KEY})
-    if is_found or key in (None, RETURN_KEY) or xcoms.is_airflows_own_key(key) or not _may_have_output(ti, asked):
+    is_found = pulled is not None and pulled is not asked.get("default")
+    if is_found or not is_users_key or not (result := _stored_result(original, ti, asked)):
         return pulled
+    if key in POINTER_KEYS and result.ref.get("type") != "dict" and "path" in result.ref:
+        return pointer(result.ref, key)
+    return stored.keys_without_rows(result).get(key, pulled)
 
+
+def _of_several_tasks(original: Callable[..., Any], ti: TaskInstance, asked: dict[str, Any]) -> list[Any] | None:
+    """None where Airflow's own answer is complete, since each key that is asked for has a row."""
+    task_ids, key = asked.get("task_ids"), asked["key"]
+    if task_ids is None or isinstance(task_ids, str):
+        return None
+    members = {
+        each: stored.keys_without_rows(_stored_result(original, ti, asked | {"task_ids": each}))
+        for each in task_ids
+        if getattr(_task_of(ti, asked, each), "multiple_outputs", True)
+    }
+    having_it = {each for each in members if key in members[each]}
+    if not having_it:
+        return None
+    pulled: list[Any] = []
+    for each in task_ids:
+        pulled += [members[each][key]] if each in having_it else stale.pull(original, ti, asked | {"task_ids": [each]})
+    return pulled
+
+
+def _stored_result(original: Callable[..., Any], ti: TaskInstance, asked: dict[str, Any]) -> stored.Stored | None:
+    """The return value of the task that is asked, if `output` stored it."""
+    if not _may_have_output(ti, asked):
+        return None
     try:
         with stored.references_kept():
             result = stale.pull(original, ti, asked | {"key": RETURN_KEY})
     except (ImportError, TypeError, ValueError):  # a row that this process cannot deserialize is not one of ours
-        return pulled
-    if not stored.is_stored(result) or result.ref.get("keep_type"):
-        return pulled
-    if result.ref.get("unsplit"):
-        return stored.with_data(result).get(key, pulled)
-    if key in POINTER_KEYS and result.ref.get("type") != "dict" and "path" in result.ref:
-        return pointer([result.ref], key)
-    return pulled
+        return None
+    return result if stored.is_stored(result) and not result.ref.get("keep_type") else None
 
 
 def _record(ti: TaskInstance, asked: Mapping[str, Any]) -> None:
@@ -75,20 +101,25 @@ def _record(ti: TaskInstance, asked: Mapping[str, Any]) -> None:
 
 
 def _may_have_output(ti: TaskInstance, asked: Mapping[str, Any]) -> bool:
-    task_id, dag = asked.get("task_ids"), getattr(getattr(ti, "task", None), "dag", None)
-    if not isinstance(task_id, str):
+    if not isinstance(task_id := asked.get("task_ids"), str):
         return False
-    if asked.get("dag_id") not in (None, ti.dag_id) or task_id not in getattr(dag, "task_dict", ()):
-        return True
-    return output_of(dag.get_task(task_id)) is not None  # type: ignore[union-attr]
+    task = _task_of(ti, asked, task_id)
+    return task is None or output_of(task) is not None
 
 
-def pointer(refs: list[Ref], key: str) -> Any:
-    """The value of `path`, `bucket`, `key` or `row_count` for a result."""
+def _task_of(ti: TaskInstance, asked: Mapping[str, Any], task_id: str) -> Any:
+    """None for a task that this process does not know, such as one of another DAG."""
+    dag = getattr(getattr(ti, "task", None), "dag", None)
+    return getattr(dag, "task_dict", {}).get(task_id) if asked.get("dag_id") in (None, ti.dag_id) else None
+
+
+def pointer(sent: Any, key: str) -> Any:
+    """The value of `path`, `bucket`, `key` or `row_count` for a result, which has plain references."""
     from refpass.storage import uri
 
+    refs = walk.find(sent, is_stored)
     if key == "row_count" and refs:
-        return sum(ref["row_count"] for ref in refs)
+        return sum(ref["row_count"] for ref in _tables_in(sent) or refs)
     if len(refs) != 1 or refs[0].get("nested"):
         raise ConfigError(f"a task asks for result[{key!r}], but the result is not one file. Return a single table.")
     if "parts" in refs[0] and refs[0]["type"] != "folder":
@@ -98,3 +129,16 @@ def pointer(refs: list[Ref], key: str) -> Any:
         )
     path = refs[0]["path"]
     return path if key == "path" else uri.bucket_and_key(path)[key == "key"]
+
+
+def _tables_in(sent: Any) -> list[Ref]:
+    """Its tables, records and files, without what is stored beside them only because it is large."""
+    if is_ref(sent) and stored.is_container(sent):
+        sent = stored.as_references(stored.opened(stored.Stored(sent)))
+    found: list[Ref] = []
+    for ref in walk.find(sent, is_stored):
+        if stored.is_container(ref) and type(sent) is not list:  # in a list it is a chunk or an item
+            found += _tables_in(ref)
+        elif stored.is_beyond_json(ref) or (ref.get("type") == "list" and ref.get("schema")):
+            found.append(ref)
+    return found

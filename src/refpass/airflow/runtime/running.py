@@ -8,7 +8,7 @@ from copy import copy
 from dataclasses import dataclass, field
 from multiprocessing.util import Finalize
 from threading import Lock
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from refpass.airflow.compat import Context
 from refpass.airflow.dag.spec import output_of
@@ -24,6 +24,7 @@ class _Running:
     context: Context | None = None
     copies: "Copies | None" = None
     pushed_keys: set[str] = field(default_factory=set)
+    sent_by_key: dict[str, Any] = field(default_factory=dict)
 
 
 _running = _Running()
@@ -32,12 +33,17 @@ _lock = Lock()
 
 def start(task_context: Context) -> None:
     _running.context = copy(task_context)  # a PythonOperator puts its arguments into the original
-    _running.pushed_keys = set()
+    _running.pushed_keys, _running.sent_by_key = set(), {}
 
 
 def pushed_keys() -> set[str]:
     """Airflow cannot tell a key that was pushed with None from one that was not pushed."""
     return _running.pushed_keys
+
+
+def sent_by_key() -> dict[str, Any]:
+    """What `enable` or the backend has put into XCom for a task with multiple outputs."""
+    return _running.sent_by_key
 
 
 def context() -> Context | None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from refpass import reference
@@ -82,5 +81,7 @@ def has_pushed(ti: TaskInstance, key: str) -> bool:
 
 
 def push_pointers(keys: list[str], sent: Any, push: Callable[[str, Any], Any]) -> None:
-    for key, value in zip(keys, map(partial(pointer, outline.refs(sent)), keys), strict=True):
+    """A generator may have pushed one of the keys itself since they were chosen."""
+    pointers = {key: pointer(sent, key) for key in keys if key not in running.pushed_keys()}
+    for key, value in pointers.items():
         push(key, value)
