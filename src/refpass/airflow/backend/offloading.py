@@ -14,7 +14,6 @@ from refpass.airflow.compat import Context, tasks, xcoms
 from refpass.airflow.compat.internals import is_airflow_2
 from refpass.airflow.compat.xcoms import RETURN_KEY, Row
 from refpass.airflow.dag.spec import output_of
-from refpass.airflow.history import cleaning
 from refpass.airflow.runtime import generators, running, sending
 from refpass.airflow.serializer import REFUSED, Trial
 from refpass.errors import LossyValue, about
@@ -90,7 +89,7 @@ def _moved_out(value: Any, row: Row, write: Write, limit: int, context: Context 
         write = sending.with_dag_facts(write, context, row.key)
         sent = _store(delivered, trial, write, row, context)
         if is_dag_result:
-            cleaning.spare(outline.refs(sent), ti)
+            sending.spare(outline.refs(sent), ti)
     return value if sent is value else sending.for_xcom(publishing.as_sent(sent, value, write))
 
 

@@ -6,7 +6,6 @@ from threading import Event
 
 from refpass.airflow import compat, settings
 from refpass.airflow.compat import tasks
-from refpass.airflow.connections import clients
 from refpass.handoff.resolver import Resolver
 from refpass.storage import opening
 from refpass.storage.policy import ANYWHERE, ReadPolicy
@@ -24,6 +23,8 @@ def open_store(location: Location, stop: Event | None = None) -> Store:
     location = settings.with_connection(location)
     context, connection = compat.current_context(), None
     if location.conn_id:
+        from refpass.airflow.connections import clients
+
         is_on_a_loop = _is_on_an_event_loop()
         get = partial(clients.get, location.scheme, location.conn_id)
         # A request that is denied runs on a thread, whose lookup would wait for the event loop that this one blocks.

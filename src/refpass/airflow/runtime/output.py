@@ -11,7 +11,6 @@ from refpass.airflow.compat import Context, tasks, xcoms
 from refpass.airflow.compat.assets import EXTRA_KEY, is_asset, outlet_extras
 from refpass.airflow.compat.xcoms import RETURN_KEY
 from refpass.airflow.dag import graph
-from refpass.airflow.history import cleaning
 from refpass.airflow.runtime import reading, running, sending, uri_template
 from refpass.airflow.serializer import Trial
 from refpass.errors import ConfigError, LossyValue, about
@@ -206,7 +205,7 @@ class TaskOutput:
         refs = outline.refs(sent) if always or self._own else []
         if self._own and not always:
             refs = [ref for ref in refs if not self._suffix and uri.is_below(ref["path"], [self._own.uri])]
-        cleaning.spare(refs, self._ti)
+        sending.spare(refs, self._ti)
 
 
 @contextmanager

@@ -68,6 +68,14 @@ def store_input(value: Any, ti: TaskInstance) -> Ref:
     return publishing.store_input(value, destination(xcoms.row_of(ti, "input"), ti.try_number, base_for(ti)))
 
 
+def spare(refs: list[Ref], ti: TaskInstance) -> None:
+    """Mark them for `cleanup` to leave. Most tasks have none, and so never load the code for history."""
+    if refs:
+        from refpass.airflow.history import cleaning
+
+        cleaning.spare(refs, ti)
+
+
 def asked_pointers(context: Context) -> list[str]:
     """Those of `path`, `bucket`, `key` and `row_count` that a task asks for, and that the producer has not pushed."""
     producer = context["dag"].get_task(context["ti"].task_id)
