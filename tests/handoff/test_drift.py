@@ -50,6 +50,9 @@ ORDINARY = {
     "whole prices": [[{"c": 1.5}, {"c": 2}], [{"c": 2}], [{"c": None}], [{"c": 2}, {"c": 0.5}]],
     "an empty day": [[{"c": 1}], [], pd.DataFrame(), [{"c": 2}]],
     "a filtered frame": [column([1, 2, 3, 4]), column([1, 2, 3, 4]).iloc[[0, 1, 3]], column([1])],
+    "no records beside a cursor": [{"rows": [{"c": 1}], "next": "a"}, {"rows": [], "next": "b"}],
+    "a pair of record lists": [([{"a": 1}], [{"b": 1}])] * 2,
+    "nested dicts that differ": [[{"c": {"x": 1}}], [{"c": {"x": 1}}, {"c": {"y": 1}}], [{"c": None}]],
     "more pieces": [[column([1])], [column([1]), column([2])], [column([3])]],
 }
 
@@ -71,6 +74,9 @@ def test_an_ordinary_day_raises_no_alarm(name, days, logged):
         ([arrow([{"x": 1, "y": 2}]), arrow([{"x": 1}])], r"c\.y +int64 +-"),
         ([{"train": column([1]), "seed": 1}, {"train": column(["a"])}], r"\['train'\] c +int64 +string"),
         ([{"a": column([1]), "b": column([1])}, {"a": column([1])}], r"\['b'\] +a table +-"),
+        ([[{"user": {"id": 1}}], [{"user": {"name": "a"}}]], r"user\.id +int64 +-"),
+        ([{"a": column([1]), "b": [(1, 2)]}, {"a": column([1]), "b": [(1,)]}], r"\['b'\] 1 +int64 +-"),
+        ([[[{"a": 1}], [{"a": 2}]], [[{"z": 1}], [{"z": 2}]]], r"\[\*\] a +int64 +-"),
         ([iter([column([1])]), iter([column([1]), column(["a"])])], r"c +int64 +int64 \| string"),
     ],
 )
@@ -109,3 +115,19 @@ def test_far_fewer_rows_than_the_median_fail(counts, days):
 def test_a_value_without_rows_is_refused(days):
     with pytest.raises(refpass.ConfigError, match="need tables or lists"):
         days("text")
+
+
+def test_tables_that_are_gone_count_as_rows_that_are_gone(days):
+    with pytest.raises(refpass.CheckFailed, match=r"all tables +3 +1"):
+        days(dict.fromkeys("abc", column([1])), {"a": column([1])}, on_schema_change="ignore", max_row_drop=0.5)
+
+
+def test_tables_under_new_keys_are_no_drop(days):
+    assert days({"Monday": column([1])}, {"Tuesday": column([1])}, on_schema_change="ignore", max_row_drop=0.5)
+
+
+@pytest.mark.parametrize("member", ["stream", "reference"])
+def test_a_member_that_cannot_be_compared_is_refused(member, days, tmp_path):
+    events = iter([column([1])]) if member == "stream" else refpass.save(column([1]), tmp_path)
+    with pytest.raises(refpass.ConfigError, match=r"cannot see into .* at \['events'\]"):
+        days({"orders": column([1]), "events": events})

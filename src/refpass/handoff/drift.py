@@ -12,7 +12,8 @@ import msgspec
 from refpass.errors import CheckFailed, ConfigError
 from refpass.handoff import outline
 from refpass.handoff.outline import Part
-from refpass.values import tables, walk
+from refpass.reference import is_ref
+from refpass.values import buffers, models, tables, walk
 
 BASELINE_RUNS = 7
 _CHANGES_SHOWN = 30
@@ -100,8 +101,13 @@ class DriftCheck:
             if self.on_schema_change == "fail" and not all(change.is_new for change in changes):
                 raise CheckFailed(f"{text}\nNothing was passed on. {self.remedy}")
             log.warning("%s: %s", subject, text)
-        for position, table in profile.items() if self.max_row_drop is not None else ():
-            self._enforce_rows(position, table.rows, baselines)
+        if self.max_row_drop is None:
+            return
+        for position, table in profile.items():
+            counts = [each.profile[position].rows for each in baselines if position in each.profile]
+            self._enforce_rows(position or "rows", table.rows, counts)
+        if baselines[0].profile.keys() - profile.keys():  # a table is gone, or has another key today
+            self._enforce_rows("all tables", _total(profile), [_total(each.profile) for each in baselines])
 
     def _schema_changes(self, now: Profile, before: Profile) -> list[Change]:
         """What today's result cannot show is taken over from the baseline, so that tomorrow is compared with it."""
@@ -116,19 +122,22 @@ class DriftCheck:
             table.columns |= {name: types for name, types in earlier.items() if not _shows_type(name, table.columns)}
         return changes
 
-    def _enforce_rows(self, position: str, rows: int, baselines: list[Baseline]) -> None:
+    def _enforce_rows(self, name: str, rows: int, counts: list[int]) -> None:
         assert self.max_row_drop is not None
-        counts = [each.profile[position].rows for each in baselines if position in each.profile]
         counts = [count for count in counts if count or not self.allows_empty]
         if not counts or (self.allows_empty and not rows):
             return
         usual = median(counts)
         if usual and round(1 - rows / usual, 9) > self.max_row_drop:
-            table = _as_table([Change(position or "rows", f"{usual:,.0f}", f"{rows:,}")], "")
+            table = _as_table([Change(name, f"{usual:,.0f}", f"{rows:,}")], "")
             raise CheckFailed(
                 f"it has {1 - rows / usual:.0%} fewer rows than the median of {len(counts)} earlier runs, and "
                 f"max_row_drop is {self.max_row_drop:g}:\n{table}\nNothing was passed on. {self.remedy}"
             )
+
+
+def _total(profile: Profile) -> int:
+    return sum(table.rows for table in profile.values())
 
 
 def compare(
@@ -164,14 +173,33 @@ def _text(types: list[str]) -> str:
 def _tables_in(value: Any, position: str) -> Iterator[tuple[str, Any]]:
     """The tables in a list share a position, since their number may change."""
     value = value.value if isinstance(value, Part) else value
-    is_container = outline.holds_tables(value) or (type(value) is dict and any(map(outline.is_records, value.values())))
-    if is_container:
+    is_stream = isinstance(value, Iterator) and not buffers.is_file_class(type(value))
+    if is_stream or (is_ref(value) and (tables.type_has_rows(value.get("type")) or value.get("nested"))):
+        raise ConfigError(
+            f"on_schema_change and max_row_drop cannot see into the stream or the reference at {position}. "
+            "Return it by itself, or return its table."
+        )
+    if _is_container(value):
         for key, member in walk.items(value):
             step = "[*]" if type(value) is list else f"[{key!r}]"
-            if outline.is_records(member) or type(member) is not list or not member or outline.holds_tables(member):
+            if type(member) is not list or _is_rows(member) or _is_container(member):
                 yield from _tables_in(member, position + step)
     elif tables.has_rows(value):
         yield position, value
+
+
+def _is_container(value: Any) -> bool:
+    """Whether it holds tables, and is none itself."""
+    if is_ref(value) or not walk.is_container(type(value)):
+        return False
+    if outline.holds_tables(value, or_refs=True):
+        return True
+    return bool(value) and (all if type(value) is list else any)(map(_is_rows, walk.members(value)))
+
+
+def _is_rows(value: Any) -> bool:
+    """Records, a query's tuples, or none of either. A list of names or ids beside them is no table."""
+    return type(value) is list and all(models.is_record(row) or isinstance(row, tuple) for row in value)
 
 
 def _as_table(changes: list[Change], heading: str = "column") -> str:

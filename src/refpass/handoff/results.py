@@ -147,17 +147,22 @@ def _options(write: Write, **fields: object) -> WriteOptions:
 def _check(value: Any, returned: Any, write: Write) -> None:
     """The rules about rows apply to each table of a container, and else to the value itself."""
     contract = write.output.contract
-    has_members = outline.holds_tables(value) and not write.output.chunk_rows
-    members = walk.find(value, lambda each: tables.is_table(each) or outline.is_stream(each)) if has_members else []
+    has_members = outline.holds_tables(value, or_refs=True) and not write.output.chunk_rows
+    members = walk.find(value, _has_own_rows) if has_members else []
     for each in filterfalse(outline.is_stream, members or [value]):  # a stream's rows are known once it is stored
         if isinstance(each, Part):
             each = returned if hasattr(returned, "shape") else each.value
-        contract.enforce_rows(tables.count_entries(each), write.subject)
+        contract.enforce_rows(each.get("row_count", 1) if is_ref(each) else tables.count_entries(each), write.subject)
     if contract.has_checks:
         with buffers.positions_kept(part.value for part in outline.outermost(value)):
             contract.enforce_check(value if tables.is_table(value) else returned)
     if write.drift:
         write.drift.enforce(value, write.subject)
+
+
+def _has_own_rows(member: object) -> bool:
+    is_passed_on = is_ref(member) and tables.type_has_rows(member.get("type"))
+    return tables.is_table(member) or outline.is_stream(member) or is_passed_on
 
 
 def _check_nothing(write: Write) -> None:

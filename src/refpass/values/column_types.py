@@ -36,7 +36,7 @@ def of_table(value: Any) -> dict[str, list[str]]:
     """For a table or a list."""
     if not tables.is_table(value):
         columns = _columns_of_list(value)
-        return {str(label): _of_cells(cells) for label, cells in columns.items()}
+        return dict(pair for label, cells in columns.items() for pair in _with_fields(str(label), cells))
     kind = tables.kind_of(value)
     encoded = kind.encode(value)
     found: dict[str, list[str]] = {}
@@ -52,6 +52,16 @@ def of_table(value: Any) -> dict[str, list[str]]:
         else:
             found |= _of_column(label, column)
     return found
+
+
+def _with_fields(name: str, cells: list[Any]) -> Iterator[tuple[str, list[str]]]:
+    """A column of records. Where its dicts all have the same keys, those are fields, and else they are data."""
+    types = _of_cells(cells)
+    yield name, types
+    present = [cell for cell in cells if type(cell) is dict] if types == ["struct"] else []
+    if present and all(cell.keys() == present[0].keys() for cell in present):
+        for key in present[0]:
+            yield from _with_fields(f"{name}.{key}", [cell[key] for cell in present])
 
 
 def _columns_of_list(rows: list[Any]) -> dict[Any, list[Any]]:
