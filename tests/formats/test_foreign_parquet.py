@@ -29,9 +29,10 @@ def test_the_times_of_spark_and_hive_keep_their_values(time, file, through):
 
 
 def test_a_period_does_not_become_its_number(file, through):
-    pd.DataFrame({"month": pd.period_range("2026-01", periods=1, freq="M")}).to_parquet(file)
+    pd.DataFrame({"month": pd.period_range("2026-01", periods=1, freq="M"), "cents": 5}).to_parquet(file)
     with pytest.raises(refpass.LossyValue, match="column 'month'"):
         through(file, pd.DataFrame)
+    assert through(file, list[dict], columns=["cents"]) == [{"cents": 5}]
 
 
 def test_an_interval_does_not_become_bytes(file, through):

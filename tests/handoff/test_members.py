@@ -94,9 +94,23 @@ def test_min_rows_inside_a_stream_is_refused(through):
 TOTALS = pd.DataFrame({"customer": [7, 8], "cents": [300, 50]}).set_index("customer")
 
 
-@pytest.mark.parametrize("value", [TOTALS, TOTALS.cents, TOTALS.reset_index().to_dict("records")], ids=type)
-def test_one_column_as_a_list_of_its_values(value, through):
-    assert through(value, list[int], columns=["cents"]) == [300, 50]
+Total = namedtuple("Total", "customer cents")
+FORMS = {
+    "frame": TOTALS,
+    "Series": TOTALS.cents,
+    "records": TOTALS.reset_index().to_dict("records"),
+    "named tuples": [Total(7, 300), Total(8, 50)],
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_one_column_as_a_list_of_its_values(form, through):
+    assert through(FORMS[form], list[int], columns=["cents"]) == [300, 50]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_named_tuple_is_a_whole_row(form, through):
+    assert through(FORMS[form], list[Total]) == FORMS["named tuples"]
 
 
 def test_a_series_does_not_give_its_values_for_its_index(through):

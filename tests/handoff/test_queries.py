@@ -41,6 +41,11 @@ def test_an_enum_keeps_its_order(through):
     assert through(relation, list[str], filters=[("level", ">", "low")]) == ["high"]
 
 
+def test_categories_without_an_order_get_none(through):
+    relation = duckdb.sql("SELECT CAST('north' AS ENUM ('north', 'south')) AS shop")
+    assert not through(relation, pd.DataFrame).shop.cat.ordered
+
+
 def test_two_relations_of_one_connection(through):
     numbers = duckdb.sql("SELECT range AS n FROM range(200000)")
     found = through({"even": numbers.filter("n % 2 = 0"), "odd": numbers.filter("n % 2 = 1")})

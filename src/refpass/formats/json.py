@@ -65,7 +65,7 @@ class Json(Format):
     def write_plain(self, sources: list[Source], stored_type: str, sink: Sink) -> None:
         self.write_stream(_plain_lines(self, sources), sink, exact=False)
 
-    def read_foreign(self, path: str) -> Iterator[Any]:
+    def read_foreign(self, path: str, selection: Selection) -> Iterator[Any]:
         with _foreign_text(path) as text:
             yield _parse_foreign(text.read(), path)
 
@@ -125,7 +125,7 @@ class JsonLines(Format):
     def write_plain(self, sources: list[Source], stored_type: str, sink: Sink) -> None:
         self.write_stream(_plain_lines(self, sources), sink, exact=False)
 
-    def read_foreign(self, path: str) -> Iterator[Any]:
+    def read_foreign(self, path: str, selection: Selection) -> Iterator[Any]:
         with _foreign_text(path) as text:
             first_line = 1
             while (lines := text.readlines(BATCH_BYTES)) or first_line == 1:

@@ -123,8 +123,8 @@ class Format(Protocol):
         pieces = [self.read(source, stored_type) for source in sources]
         self.write(tables.join(pieces, kinds.named(stored_type)), sink, exact=False)
 
-    def read_foreign(self, path: str) -> Iterator[Any]:
-        """A local file that another tool wrote, a piece at a time. There is at least one piece."""
+    def read_foreign(self, path: str, selection: Selection) -> Iterator[Any]:
+        """A local file that another tool wrote, a piece at a time. There is at least one, not yet narrowed."""
         raise NotATable(f"a {self.name} file from another tool cannot be read as data. Take it as a Path.")
 
     def head(self, source: Source, stored_type: str, rows: int) -> Head:

@@ -4,6 +4,7 @@ import collections.abc as abc
 import enum
 import typing
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from importlib import import_module
 from typing import Any
 
@@ -79,7 +80,7 @@ class ArgumentSpec:
     def mentions_table_model(self) -> bool:
         return any(_mentions(option.hint, _table_model) for option in (self, *self.alternatives))
 
-    @property
+    @cached_property
     def needs_tables(self) -> bool:
         """Whether only a table meets it, or only a list or a stream of tables."""
         options = (self, *self.alternatives)
@@ -96,6 +97,11 @@ class ArgumentSpec:
     @property
     def is_data(self) -> bool:
         return self.shape is not Shape.OTHER or self.origin is tuple
+
+    @property
+    def is_row(self) -> bool:
+        """Whether, as the item of a list, it stands for a whole row and not for one cell."""
+        return self.is_data or (isinstance(self.origin, type) and issubclass(self.origin, tuple | abc.Mapping))
 
     @property
     def is_open(self) -> bool:
@@ -141,12 +147,12 @@ class ArgumentSpec:
         has_read = any(_mentions(option.hint, Read.__instancecheck__) for option in (self, *self.alternatives))
         return self.read is not EVERYTHING or self.mentions_reference or has_read
 
-    @property
+    @cached_property
     def asks_for_rows(self) -> bool:
         """Whether it names a table or has a `Read`, for the value itself or for something inside it."""
         return self.read is not EVERYTHING or _is_table_class(self.origin) or self.asks_of_members
 
-    @property
+    @cached_property
     def asks_of_members(self) -> bool:
         """As `dict[str, pd.DataFrame]` does. A model keeps the types of its fields, so only `Read` counts there."""
         hints = [option.hint for option in (self, *self.alternatives) if not option.is_table]
@@ -172,6 +178,23 @@ class ArgumentSpec:
 
     def member(self, key: object = 0) -> "ArgumentSpec":
         """What is wanted of one item of this container. Read options reach down to it."""
+        key = key if self._has_fields else 0
+        if key not in self._members:
+            self._members[key] = self._member(key)
+        return self._members[key]
+
+    @cached_property
+    def _has_fields(self) -> bool:
+        """Whether its members have an annotation each."""
+        is_tuple = isinstance(self.origin, type) and issubclass(self.origin, tuple)
+        return is_tuple or annotations.is_typed_dict(self.origin) or models.is_model(self.origin)
+
+    @cached_property
+    def _members(self) -> dict[object, "ArgumentSpec"]:
+        """Each row of a long list asks for the same ones."""
+        return {}
+
+    def _member(self, key: object) -> "ArgumentSpec":
         arguments = () if self.is_table else typing.get_args(self.hint)
         if annotations.is_typed_dict(self.origin) or models.is_model(self.origin):
             hint = annotations.of_class(self.origin).get(str(key), Any)
@@ -200,6 +223,10 @@ class ArgumentSpec:
 
     def with_read(self, read: Read) -> "ArgumentSpec":
         return replace(self, read=read, alternatives=tuple(option.with_read(read) for option in self.alternatives))
+
+    @cached_property
+    def without_read(self) -> "ArgumentSpec":
+        return self.with_read(EVERYTHING)
 
     def without_validation(self) -> "ArgumentSpec":
         return replace(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from refpass import formats
 from refpass.errors import ConfigError, EmptyData, LossyValue, NotATable, about
-from refpass.filters.read import EVERYTHING, Read
+from refpass.filters.read import Read
 from refpass.filters.selection import Selection, select_in_memory
 from refpass.handoff import annotations, contracts, convert, from_files, incoming, outline, validating
 from refpass.handoff.annotations import AS_STORED, ArgumentSpec, Scan, Shape
@@ -180,11 +180,11 @@ class Receiver:
     def _as_annotated(self, data: Any, spec: ArgumentSpec) -> Any:
         """A value that was read whole, such as a dict of records, with the tables, `Read`s and models named in it."""
         if spec.asks_of_members:
-            inner = spec.with_read(EVERYTHING)
 
             def obeyed(key: object, member: Any) -> Any:
-                wanted = inner.member(key)
-                return self._annotated_member(member, wanted) if wanted.asks_for_rows else member
+                wanted = spec.without_read.member(key)
+                is_a_cell = type(member) in walk.JSON_SCALARS and not wanted.needs_tables
+                return self._annotated_member(member, wanted) if wanted.asks_for_rows and not is_a_cell else member
 
             if models.is_model(type(data)):
                 data = models.with_fields(
@@ -286,7 +286,7 @@ class Receiver:
         if incoming.is_data_file(value) and item.shape is not Shape.PATH:
             pieces = self._rows(value, spec.read).pieces
             return self._resolve(
-                tables.join(pieces, tables.kind_of(pieces[0])) if pieces[1:] else pieces[0], spec.with_read(EVERYTHING)
+                tables.join(pieces, tables.kind_of(pieces[0])) if pieces[1:] else pieces[0], spec.without_read
             )
         if incoming.has_rows(value) and item.is_table:
             pieces, labels = self._rows(value, item.read)
@@ -371,9 +371,7 @@ class Receiver:
         """Read options are for the tables in a container, not for the scalars beside them."""
         if spec.is_table:
             _refuse_none(value, spec)
-        return self._resolve(
-            value, spec if incoming.has_rows(value) or incoming.has_refs(value) else spec.with_read(EVERYTHING)
-        )
+        return self._resolve(value, spec if incoming.has_rows(value) or incoming.has_refs(value) else spec.without_read)
 
     def _annotated_member(self, value: Any, spec: ArgumentSpec) -> Any:
         """`spec` is the member's own annotation, which may have a `min_rows`."""

@@ -45,14 +45,14 @@ def to_list(value: Any, item: ArgumentSpec) -> list[Any]:
         return rows
     if item.origin is dict and walk.is_named_tuple(type(rows[0])):
         return list(_tuples_as_records(rows))
-    if not item.is_data and _is_one_column(value, rows, item):
-        return [next(reversed(row.values()), None) for row in rows]
+    if not item.is_row and _is_one_column(value, rows, item):
+        return [next(reversed(list(walk.members(row))), None) for row in rows]
     return rows
 
 
 def _is_one_column(value: Any, rows: list[Any], item: ArgumentSpec) -> bool:
     if not tables.is_table(value):
-        is_one_selected = len(item.read.columns or ()) == 1 and set(map(type, rows)) == {dict}
+        is_one_selected = len(item.read.columns or ()) == 1 and all(map(walk.is_container, set(map(type, rows))))
         return is_one_selected and not item.is_open
     kind = tables.kind_of(value)
     has_one_column = len(rows[0]) == 1 or len(kind.labels(value)) == 1  # the records have the index too

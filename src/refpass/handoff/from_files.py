@@ -75,7 +75,7 @@ def _pieces(stored: StoredValue, suffix: str, selection: Selection) -> Iterator[
     locations = Copies()
     selection.pieces_differ = True
     try:
-        for piece in formats.named(formats.by_suffix()[suffix]).read_foreign(str(locations.of(stored))):
+        for piece in formats.named(formats.by_suffix()[suffix]).read_foreign(str(locations.of(stored)), selection):
             yield select_in_memory(piece, selection)
         selection.finish()
     finally:

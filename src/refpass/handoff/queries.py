@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from refpass.errors import LossyValue, about, brief
+from refpass.filters.conditions import is_natural_order
 from refpass.values.kinds.protocol import PIECE_BYTES
 from refpass.values.type_names import type_name
 
@@ -55,11 +56,13 @@ def _refuse_changed(duckdb_type: Any) -> None:
 
 
 def _from_duckdb(table: "pa.Table") -> "pa.Table":
-    """An ENUM has an order, and an INTERVAL is a duration."""
+    """An INTERVAL is a duration. An ENUM has an order, which matters unless it is that of the alphabet."""
     import pyarrow as pa
 
+    from refpass.values.columns.arrow import entries_of
+
     for number, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
-        if pa.types.is_dictionary(column.type):
+        if pa.types.is_dictionary(column.type) and not is_natural_order(entries_of(column).to_pylist()):
             ordered = pa.dictionary(column.type.index_type, column.type.value_type, ordered=True)
             table = table.set_column(number, name, column.cast(ordered))
         elif pa.types.is_interval(column.type):

@@ -45,8 +45,8 @@ class Parquet(Format):
     def write_plain(self, sources: list[Source], stored_type: str, sink: Sink) -> None:
         plain.write(sources, stored_type, sink)
 
-    def read_foreign(self, path: str) -> Iterator[Any]:
-        return foreign.read(path)
+    def read_foreign(self, path: str, selection: Selection) -> Iterator[Any]:
+        return foreign.read(path, selection.read)
 
     def head(self, source: Source, stored_type: str, rows: int) -> Head:
         return summary.head(source, stored_type, rows)

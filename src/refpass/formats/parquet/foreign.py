@@ -7,15 +7,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from refpass.errors import CorruptData, LossyValue, brief
+from refpass.filters.read import Read
 from refpass.values.dtypes.arrow import CONVERSION_ERRORS
 
 
-def read(path: str) -> Iterator[pa.Table]:
+def read(path: str, wanted: Read) -> Iterator[pa.Table]:
     """One row group at a time. There is at least one table."""
     try:
         # Spark and Hive write times as INT96. In nanoseconds, Arrow would wrap those after 2262 around.
         with pq.ParquetFile(path) as file, pq.ParquetFile(path, coerce_int96_timestamp_unit="us") as in_microseconds:
-            _refuse_raw_columns(file)
+            _refuse_raw_columns(file, wanted)
             start = 0
             for table in _row_groups(file, in_microseconds):
                 yield _with_range_index(table, start, file.metadata.num_rows)
@@ -26,15 +27,15 @@ def read(path: str) -> Iterator[pa.Table]:
         ) from None
 
 
-def _refuse_raw_columns(file: pq.ParquetFile) -> None:
+def _refuse_raw_columns(file: pq.ParquetFile, wanted: Read) -> None:
     """Arrow would give the bytes of an interval, and the ordinal number of a period."""
-    intervals = [column.path for column in file.schema if column.converted_type == "INTERVAL"]
+    intervals = [column.path.partition(".")[0] for column in file.schema if column.converted_type == "INTERVAL"]
     of_pandas = (file.schema_arrow.pandas_metadata or {}).get("columns", ())
     periods = [column["name"] for column in of_pandas if str(column.get("numpy_type")).startswith("period[")]
-    if raw := [*intervals, *periods]:
+    if raw := [name for name in (*intervals, *periods) if wanted.columns is None or name in wanted.labels()]:
         raise LossyValue(
             f"column {brief(raw[0])} of the file holds intervals or periods, which Arrow cannot read. "
-            "Return the table itself, or take the file as a Path."
+            "Leave it out with refpass.Read(columns=[...]), or take the file as a Path."
         )
 
 
