@@ -116,3 +116,34 @@ def test_a_dags_own_callback_gets_the_data_and_the_next_run_deletes_it(base):
     for number in (0, 1):
         run = airflow.run(dag, days_later(number)).assert_green()
         assert list(map(str, base.rglob("*.parquet"))) == [run.xcom("frame")["path"]]
+
+
+def relay(ref: refpass.Ref):
+    return ref
+
+
+def by_year(ref: refpass.Ref):
+    return {2026: ref}  # XCom would change this dict, so it is stored
+
+
+@pytest.mark.parametrize("reason", ["outlets", "uri", "keep"])
+@pytest.mark.parametrize("is_relayed", [False, True])
+def test_what_outlives_the_run_keeps_the_references_inside_it(reason, is_relayed, base, tmp_path):
+    options = {reason: {"outlets": [airflow.Asset("test://years")], "uri": f"{tmp_path}/lake/", "keep": 2}[reason]}
+    with airflow.dag() as dag:
+        table = refpass.task(frame)()
+        function, given = (relay, refpass.task(by_year)(table)) if is_relayed else (by_year, table)
+        refpass.task(task_id="last", **options)(function)(given)
+        refpass.cleanup()
+    assert len(refpass.load(airflow.run(dag).assert_green().xcom("last"))[2026]) == 3
+
+
+def test_prune_spares_what_a_dag_without_data_of_its_own_keeps(base, cli):
+    with airflow.dag() as first:
+        refpass.task(frame)()
+    ref = airflow.run(first).xcom("frame")
+    with airflow.dag() as second:
+        refpass.task(task_id="approve", keep=2)(lambda: ref)()
+    airflow.run(second).assert_green()
+    os.utime(ref["path"], (0, 0))
+    assert cli("prune", "--older-than", "1d", "--yes", "--json")["spared"]["objects"] == 1

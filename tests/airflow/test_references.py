@@ -110,3 +110,16 @@ def test_a_triggered_runs_conf_has_the_reference_of_a_table_and_other_values_the
     with metadata_db.connect() as db:
         *_, (given,) = db.rows("SELECT conf FROM dag_run WHERE dag_id = :dag ORDER BY id", dag=child.dag_id)
     assert json.loads(given) == {"table": run.xcom("make"), "names": names}
+
+
+def test_a_generator_of_references_passes_their_data_on():
+    def not_empty(parts: list[refpass.Ref]):
+        yield from (part for part in parts if part["row_count"])
+
+    def total(rows: pd.DataFrame):
+        return int(rows.n.sum())
+
+    with airflow.dag() as dag:
+        parts = refpass.task(task_id="part")(lambda rows: pd.DataFrame({"n": [1] * rows})).expand(rows=[0, 2, 3])
+        refpass.task(total)(refpass.task(not_empty)(parts))
+    assert airflow.run(dag).assert_green().xcom("total") == 5

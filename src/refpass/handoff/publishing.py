@@ -68,7 +68,6 @@ class Published(NamedTuple):
     keys: dict[str, Sent]
     pointers: list[str]
     attached: Any  # for the `extra` of each asset event
-    is_passed_on: bool  # the task returned a reference
 
 
 class Publisher:
@@ -103,7 +102,7 @@ class Publisher:
         attached = self._attach(result.value) if self._task.has_events and result.value is not None else None
         members = self._members_of(result.value) if split_keys else {}
         keys = {key: self._member(key, value[key], members.get(key)) for key in split_keys}
-        return Published(result, keys, pointers, attached, is_passed_on=is_ref(value))
+        return Published(result, keys, pointers, attached)
 
     def under_key(self, key: str, value: Any) -> Sent:
         """An XCom beside the result. Of the task's options, only `exact` applies to it."""

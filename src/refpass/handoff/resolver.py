@@ -12,6 +12,7 @@ from refpass.storage.store import Store
 from refpass.storage.uri import Location
 from refpass.transfer import inline
 from refpass.transfer.reading import StoredValue
+from refpass.values import registry, walk
 
 
 class Resolver:
@@ -34,6 +35,16 @@ class Resolver:
     def resolve(self, value: object) -> StoredValue:
         ref, location = self.locate(value)
         return StoredValue(ref, location.uri, self.open_store(location)) if location else inline.stored_value(ref)
+
+    def with_contents(self, refs: list[Ref]) -> list[Ref]:
+        """These references, and those inside each stored container among them. Raises if one may not be read."""
+        found = list(refs)
+        for ref in found:
+            self.locate(ref)
+            if ref.get("nested"):
+                with registry.without_loading():
+                    found += walk.find(self.resolve(ref).whole(), reference.is_ref)
+        return found
 
     def locate(self, value: object) -> tuple[Ref, Location | None]:
         """Raises if the reference may not be read. One that holds its value has no location."""

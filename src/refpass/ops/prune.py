@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from refpass.airflow import compat, connections, metadata_db, settings
 from refpass.airflow.compat.runs import Run, Runs, States
 from refpass.airflow.history import retention
-from refpass.airflow.history.index import Index
+from refpass.airflow.history.index import HISTORY_FOLDER, Index
 from refpass.errors import ConfigError, MissingData, RefpassError, StoreStalled, brief, spooling
 from refpass.handoff import outline
 from refpass.handoff.resolver import Resolver
@@ -159,10 +159,13 @@ def prune(store: Store, prefix: str, rule: Rule, *, delete: bool, include_kept: 
     with spooling():
         spool = tempfile.TemporaryFile("w+")  # noqa: SIM115
     with spool:
-        listed, dags = 0, set()
+        listed, dags, with_history = 0, set(), set()
         for listed, info in enumerate(store.list(prefix), 1):
             if listed % _PROGRESS_EVERY == 0:
                 log.info("Listed %s objects", f"{listed:,}")
+            dag_folder, is_history, _ = info.uri.partition(f"/{HISTORY_FOLDER}/")
+            if is_history:  # its DAG may keep what another DAG wrote, and have no data of its own
+                with_history.add(dag_folder.rpartition("/")[2])
             if name := names.recognize(info.uri):
                 dags |= {name.owner.dag} if name.owner.dag and not name.temporary else set()
                 before = rule.before if name.owner.dag else min(rule.before, rule.saved_before)
@@ -174,7 +177,7 @@ def prune(store: Store, prefix: str, rule: Rule, *, delete: bool, include_kept: 
                 f"the database knows none of the DAGs below {prefix}, such as {names.text_of(min(dags))!r}. "
                 "Is it the right one? Nothing was deleted. If those DAGs are all gone for good, add --unknown-dags."
             )
-        kept = set[str]().union(*(() if include_kept else (_kept_tokens(dag, rule) for dag in dags)))
+        kept = set[str]().union(*(() if include_kept else (_kept_tokens(dag, rule) for dag in dags | with_history)))
         with spooling():
             spool.seek(0)
         report = _carry_out(_unneeded(map(json.loads, spool), rule, kept, spared), store if delete else None)

@@ -24,10 +24,10 @@ from refpass.storage import names, uri
 from refpass.storage.store import ObjectInfo, Store
 
 TURN, CHOICE = "turn", "choice"
-_FOLDER = ".history"
+HISTORY_FOLDER = ".history"
 _TIME = "%Y%m%dT%H%M%S%f"
 _NAME = re.compile(
-    rf"/{re.escape(_FOLDER)}/(?P<task>[^/]+)/(?P<kind>-?\d+|{TURN}|{CHOICE})/"
+    rf"/{re.escape(HISTORY_FOLDER)}/(?P<task>[^/]+)/(?P<kind>-?\d+|{TURN}|{CHOICE})/"
     r"(?P<time>\d{8}T\d{12})-(?P<run>[^/@]+)(?:@(?P<partition>[^/@]*))?\.json$"
 )
 _PARTITION_NAME_LENGTH = 60
@@ -107,13 +107,13 @@ class Index:
     def entries(self, task_id: str | None = None, kind: int | str | None = None) -> list[Entry]:
         """`kind` is a map index, TURN or CHOICE."""
         parts = [] if task_id is None else [names.segment(task_id), *([] if kind is None else [str(kind)])]
-        listed = self.store.list(uri.join(self.dag_folder, _FOLDER, *parts))
+        listed = self.store.list(uri.join(self.dag_folder, HISTORY_FOLDER, *parts))
         return [Entry(self.store, info, name) for info in listed if (name := _NAME.search(info.uri))]
 
     def write(self, kind: int | str, run: Run, notes: Notes) -> str:
         time = run.due.astimezone(timezone.utc).strftime(_TIME)
         name = f"{time}-{names.segment(run.run_id)}@{partition_name(run.partition)}.json"
-        path = uri.join(self.dag_folder, _FOLDER, names.segment(notes.task_id), str(kind), name)
+        path = uri.join(self.dag_folder, HISTORY_FOLDER, names.segment(notes.task_id), str(kind), name)
         with self.store.writer(path) as write:
             write(msgspec.json.encode(notes))
         return path

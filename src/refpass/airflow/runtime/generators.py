@@ -8,6 +8,7 @@ from typing import Any
 
 from refpass.airflow.compat import Context, assets
 from refpass.errors import ConfigError, LossyValue
+from refpass.reference import is_ref
 from refpass.transfer.batches import put_back
 
 
@@ -31,7 +32,7 @@ def _without_metadata(generator: Generator[Any, Any, Any], context: Context) -> 
                 "it both yields data and returns a value, and only one can be its result. Yield that too."
             )
 
-    return stream()
+    return list(stream()) if run.yields_references else stream()  # as records, they would stand in for their data
 
 
 def under_enable(generator: Generator[Any, Any, Any], context: Context, store: Callable[[Any], Any]) -> Any:
@@ -56,6 +57,7 @@ class _Run:
         self._saw_metadata = False
         self.items = self._items(generator, context)
         first = list(islice(self.items, 1))
+        self.yields_references = any(map(is_ref, first))
         self.has_data, self.data = bool(first), put_back(first, self.items)
 
     @property

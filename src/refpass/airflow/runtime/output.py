@@ -38,6 +38,7 @@ class TaskOutput:
         self._output, self._context, self._promised, self._ti = output, context, promised, context["ti"]
         self._all_keys, self._subject = all_keys, f"task {self._ti.task_id!r}"
         self._push = self._ti.xcom_push
+        self._passed_on: list[Ref] = []
         self._own: uri.Location | None
         with about(self._subject):
             self._own, self._suffix = uri_template.render(output.uri, context, arguments) if output.uri else (None, "")
@@ -115,7 +116,7 @@ class TaskOutput:
                     extra[EXTRA_KEY] = key_order.noted(published.attached)
                 if self._recorder:
                     self._recorder.add_references(published.attached)
-            self._spare([result.value, published.attached], always=self._outlives_the_run(published))
+            self._spare([result.value, published.attached, self._passed_on], always=self._outlives_the_run(published))
             self._spare([each.value for each in published.keys.values()], always=False)
 
         task.multiple_outputs = False  # the keys are pushed here, each as it is stored
@@ -159,7 +160,7 @@ class TaskOutput:
             if write.needs_file or write.output.chunk_rows or not write.output.exact or not trial.is_unchanged():
                 raise
             sent = sending.send_through_airflow(trial, write, open_destination)
-        if self._reaches_other_runs:
+        if self._reaches_other_runs or self._is_permanent:
             self.note_passed_on(publishing.references_in(value))
         return sent
 
@@ -167,12 +168,15 @@ class TaskOutput:
     def _reaches_other_runs(self) -> bool:
         return bool(self._recorder or self._ti.task.outlets)
 
+    @property
+    def _is_permanent(self) -> bool:
+        return self._output.uri is not None or tasks.is_dag_result(self._ti.task)
+
     def note_passed_on(self, refs: list[Ref]) -> None:
         """Those that the task's values held already. The row of a stored container does not show them."""
-        if refs and self._reaches_other_runs:  # which would not know that one came from this run's conf
-            resolver = reading.resolver(self._context)
-            for ref in refs:
-                resolver.locate(ref)
+        if refs and (self._reaches_other_runs or self._is_permanent):
+            refs = reading.resolver(self._context).with_contents(refs)  # which refuses one that a conf may not name
+            self._passed_on += refs
         if self._recorder:
             self._recorder.add_references(refs)
 
@@ -197,8 +201,7 @@ class TaskOutput:
     def _outlives_the_run(self, published: Published) -> bool:
         # With `keep`, an asset's data goes when its turn comes.
         is_for_an_asset = published.attached is not None and not self._output.keep
-        is_passed_on_to_a_uri = published.is_passed_on and self._output.uri is not None
-        return is_for_an_asset or is_passed_on_to_a_uri or tasks.is_dag_result(self._ti.task)
+        return is_for_an_asset or self._is_permanent
 
     def _spare(self, sent: Any, *, always: bool) -> None:
         """Mark what `cleanup` must leave. That includes what is below the task's own prefix."""
