@@ -170,6 +170,9 @@ class Client:
         specs = specs_of_function(function)
         local_names, function = (specs[0].local_names, specs[0].function) if specs else (None, function)
         record = self._lookup.record_of(dag_id, task_id, run_id, map_index)
+        defaults = signatures.defaults(function)
+        if missing := [name for name in record.inputs.overridden if name in defaults and name not in arguments]:
+            raise ConfigError(f"the task did not use the default of {missing[0]!r}. Pass it to replay by name.")
         for name, node in record.arguments.items():
             if name not in arguments:
                 arguments[name] = self._replayed(record, name, node, signatures.wanted_for(function, name, local_names))
@@ -185,6 +188,7 @@ class Client:
             ) from None
         wanted = wanted.as_rows() if node.get("joins") else wanted
         value = fan_in(value, wanted) if "runs" in node and isinstance(value, FanIn) else value
+        value = incoming.of_listed_results(value, wanted) if "list" in node else value
         value = incoming.with_lines_read(value, wanted)
         return self._receive(f"argument {name!r}", value, AS_STORED if node.get("keep_type") else wanted)
 

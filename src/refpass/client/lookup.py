@@ -9,6 +9,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, NoReturn
 
+from refpass import reference
 from refpass.airflow.compat.runs import DROPPED, RunInfo, has_succeeded
 from refpass.airflow.compat.xcoms import INPUTS_KEY, RETURN_KEY
 from refpass.client import serde
@@ -117,6 +118,10 @@ class Lookup:
             raise MissingData(
                 f"{where} has run again since, so the result that was given is gone. Clear this task too."
             )
+        if row is None and key != RETURN_KEY:  # a dict may have had too many keys for a row each
+            whole = self.source.xcom(*where, RETURN_KEY, map_index)
+            if whole and (reference.of_row(whole.value) or {}).get("unsplit"):
+                return self.members(self.value(where, RETURN_KEY, map_index, written_before)).get(key)
         return row and self.opened(serde.decode(row.value))
 
     def opened(self, value: Any) -> Any:
@@ -191,7 +196,10 @@ class Record(NamedTuple):
             return FanIn(node["value"]) if node.get("all") else self.lookup.opened(xcom.bare(node["value"]))
         if "runs" in node:
             found = [self._of_task(TaskRun(*origin[:3]), origin[3], is_fan_in=True) for origin in node["runs"]]
-            is_one_run = len(found) == 1 and (not node["all"] or isinstance(found[0], FanIn))
+            if any(each is None for each in found):
+                raise MissingData("the result was only in its asset's event, since its task pushes no XCom.")
+            is_of_one_mapped_task = isinstance(next(iter(found), None), FanIn) and not node.get("of_mapped")
+            is_one_run = len(found) == 1 and (not node["all"] or is_of_one_mapped_task)
             return found[0] if is_one_run else FanIn(found) if found or node["all"] else None
         if "task" not in node:
             raise NotRecorded

@@ -21,6 +21,12 @@ def fan_in(values: list[Any], wanted: ArgumentSpec) -> FanIn:
     return FanIn(chain.from_iterable(each if joins and isinstance(each, FanIn) else [each] for each in values))
 
 
+def of_listed_results(results: Any, wanted: ArgumentSpec) -> Any:
+    """For an argument written as `[a(), b()]`. Lists are joined whether or not they were large enough to be stored."""
+    are_lists = type(results) is list and bool(results) and all(map(has_rows, results))
+    return FanIn(results) if wanted.is_list_of_scalars and are_lists else results
+
+
 def type_of(value: Any) -> str:
     """The type that the value has, or will have once it is read."""
     if is_ref(value) and "registered" in value and not kinds.is_table_name(value.get("type")):

@@ -4,7 +4,8 @@ Each argument has a node, which is one of:
 
     {"task": id, "key": key}       a result from this run; with "all": true, those of all instances of a mapped task
     {..., "digest": text}          one element of that result, which the task was mapped over
-    {"runs": [[dag, run, task, key], ...], "all": bool}       earlier runs' results
+    {"runs": [[dag, run, task, key], ...], "all": bool}       earlier runs' results; with "of_mapped": true, each
+                                   run's instances are one member
     {"list" | "tuple": [nodes]}, {"dict": {key: node}}        a container of results
     {}                             something that did not come from a task as it is, and so is not recorded
 
@@ -41,6 +42,7 @@ class Inputs:
     arguments: dict[str, Node] = field(default_factory=dict)
     pulls: list[Node] = field(default_factory=list)
     has_more_pulls: bool = False  # than there is room for
+    overridden: list[str] = field(default_factory=list)  # the other arguments, where they differed from their default
 
     def add_pulls(self, pulls: list[Node]) -> bool:
         """Whether that changed the record."""
@@ -78,8 +80,9 @@ def value_to_embed(value: Any, *, only_references: bool) -> Any:
 
 def pack(inputs: Inputs) -> dict[str, Any]:
     """Within LIMIT bytes."""
-    pulled = {name: each for name, each in [("pulls", inputs.pulls), ("has_more_pulls", inputs.has_more_pulls)] if each}
-    return _pack_arguments(inputs.arguments, LIMIT - _size(pulled) if pulled else LIMIT) | pulled
+    optional = {"pulls": inputs.pulls, "has_more_pulls": inputs.has_more_pulls, "overridden": inputs.overridden[:20]}
+    others = {name: each for name, each in optional.items() if each}
+    return _pack_arguments(inputs.arguments, LIMIT - _size(others) if others else LIMIT) | others
 
 
 def _pack_arguments(arguments: dict[str, Node], limit: int) -> dict[str, Any]:
@@ -107,7 +110,7 @@ def unpack(record: dict[str, Any]) -> Inputs:
         arguments = json.loads(zlib.decompressobj().decompress(b85decode(record["packed"]), 2**24))
     else:
         arguments = record["arguments"]
-    return Inputs(arguments, record.get("pulls", []), record.get("has_more_pulls", False))
+    return Inputs(arguments, record.get("pulls", []), record.get("has_more_pulls", False), record.get("overridden", []))
 
 
 def leaves(node: Node, position: str = "") -> list[tuple[str, Node]]:

@@ -47,7 +47,7 @@ class TaskInputs:
                     if wanted.is_stream and own and tasks.runs_in_subprocess(type(self._context["ti"].task)):
                         raise ConfigError("a stream cannot reach a subprocess. Annotate it as a table or a list.")
                     pending[name] = self._gather(value, wanted, name if own else None)
-        self._push_record()
+        self._push_record(spec.function, {name: named[name] for name in pending})
 
         for name, (value, wanted) in pending.items():
             receive = partial(self._receive, f"argument {name!r}", value)
@@ -66,7 +66,7 @@ class TaskInputs:
                     names = signatures.names_for_container(spec.function, spec.local_names)
                     wanted = signatures.wanted_for(spec.function, name, names)
                 found[name] = self._find(value, wanted, name)
-        self._push_record()
+        self._push_record(spec.function, {name: value for name, (value, _) in found.items()})
         return found
 
     def _is_from_the_context(self, name: str, value: Any, *, own: bool) -> bool:
@@ -106,7 +106,7 @@ class TaskInputs:
         pending = {name: self._gather_plain(name, value, None, is_enabled) for name, value in others.items()}
         arguments = {name: self._gather_plain(name, value, function, is_enabled) for name, value in named.items()}
         if is_enabled:
-            self._push_record()
+            self._push_record(function, named)
 
         given = {name: self._receive_plain(f"field {name!r}", *each) for name, each in pending.items()}
         data = {name: self._receive_plain(f"argument {name!r}", *each) for name, each in arguments.items()}
@@ -165,8 +165,8 @@ class TaskInputs:
                 raise ConfigError("refpass.previous needs a running task. In a unit test, pass the data itself.")
             return unit_tests.as_in_xcom(value, wanted), wanted
         found, has_events = self._find(value, wanted, name)
-        if wanted.is_list_of_scalars and _are_lists_from_tasks(found, self._declared.get(name) if name else None):
-            found = FanIn(found)  # so that they are joined whether or not they were large enough to be stored
+        if name and type(declared := self._declared.get(name)) is list and all(map(xcoms.is_plain_arg, declared)):
+            found = incoming.of_listed_results(found, wanted)
         return incoming.as_given(found, wanted, has_events=has_events)
 
     def _find(self, value: Any, wanted: ArgumentSpec, name: str | None) -> tuple[Any, bool]:
@@ -229,10 +229,13 @@ class TaskInputs:
             return walk.with_members(value, map(self._regathered, value, declared))
         return value
 
-    def _push_record(self) -> None:
+    def _push_record(self, function: Function | None = None, given: dict[str, Any] | None = None) -> None:
         """Before any data is read, so that it is there if reading fails or the worker is killed."""
         if self._record:
-            record.add_arguments(self._context["ti"], self._record)
+            defaults = signatures.defaults(function) if function else {}
+            others = {name: value for name, value in (given or {}).items() if name not in self._record}
+            overridden = [name for name in others if name in defaults and not _is_same(others[name], defaults[name])]
+            record.add_arguments(self._context["ti"], self._record, overridden)
 
     def _receive(self, what: str, value: Any, wanted: ArgumentSpec) -> Any:
         store = None if self._context is None else self.store
@@ -259,6 +262,10 @@ class TaskInputs:
         return graph.declared(self._task)
 
 
+def _is_same(value: Any, default: Any) -> bool:
+    return value is default or (type(value) is type(default) and type(value) in walk.JSON_SCALARS and value == default)
+
+
 def _are_arguments(args: Any, kwargs: Any) -> bool:
     return isinstance(args, list | tuple) and isinstance(kwargs, dict)
 
@@ -269,12 +276,6 @@ def _takes_previous(value: Any) -> bool:
 
 def _holds_results(declared: Any) -> bool:
     return any(any(map(xcoms.is_plain_arg, level.items)) for level in walk.levels(declared, strict=False))
-
-
-def _are_lists_from_tasks(found: Any, declared: Any) -> bool:
-    """Whether the argument was written as `[a(), b()]`, and each of them returned a list."""
-    is_of_results = type(declared) is list and all(map(xcoms.is_plain_arg, declared))
-    return is_of_results and type(found) is list and bool(found) and all(map(incoming.has_rows, found))
 
 
 def _holds_stand_ins(value: Any) -> bool:

@@ -45,6 +45,8 @@ class _Describer:
             return _with_value(node, value, only_references=is_element)
         if found := self._earlier.get(id(value)):
             node = {"runs": list(map(list, found.origins)), "all": isinstance(found.value, FanIn)}
+            if node["all"] and any(isinstance(each, FanIn) for each in found.value):
+                node["of_mapped"] = True
             return _with_value(node, found.value, only_references=False) | ({"joins": True} if found.is_asset else {})
         if group_argument := xcoms.group_argument(declared):
             expansion, member = group_argument

@@ -15,13 +15,13 @@ _ATTRIBUTE = "_refpass_record"
 _lock = Lock()  # a task may pull on several threads
 
 
-def add_arguments(ti: TaskInstance, arguments: dict[str, Node]) -> None:
+def add_arguments(ti: TaskInstance, arguments: dict[str, Node], overridden: list[str]) -> None:
     """Only the first call counts, since a sensor's function is called again and again."""
     if not arguments or compat.current_context() is None or tasks.is_resumed(ti):
         return
     with _lock:
         if not (record := _so_far(ti)).arguments:
-            record.arguments = dict(arguments)
+            record.arguments, record.overridden = dict(arguments), overridden
             ti.xcom_push(INPUTS_KEY, inputs_record.pack(record))
 
 
