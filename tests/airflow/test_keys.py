@@ -120,3 +120,14 @@ def test_a_pull_from_several_tasks_finds_it_too():
         ]
         results >> task(task_id="pull")(lambda ti: list(ti.xcom_pull(["few", "watermarks"], key="table_1")))()
     assert run(dag, 2).assert_green().xcom("pull") == ["own", "day 2 " + "." * 20]
+
+
+@pytest.mark.parametrize(
+    "empty", [lambda: io.BufferedReader(io.BytesIO()), lambda: {"rows": iter([])}], ids=["file", "stream"]
+)
+def test_too_few_rows_leave_the_earlier_file_at_a_fixed_path(empty, tmp_path):
+    (earlier := tmp_path / "orders.jsonl").write_text("yesterday")
+    with airflow.dag() as dag:
+        refpass.task(str(earlier), task_id="make", min_rows=1)(empty)()
+    assert "min_rows is 1" in airflow.run(dag).error("make")
+    assert earlier.read_text() == "yesterday"

@@ -113,9 +113,8 @@ def _send(value: Any, returned: Any, write: Write, open_destination: Callable[[]
     if isinstance(value, Iterator):
         sent = _store_stream(value, write, destination)
     else:
-        sent = store(value, destination, _options(write))
-        for part in filter(outline.is_stream, outline.innermost_first(value)):
-            write.output.contract.enforce_rows(cast(Ref, part.written)["row_count"], write.subject)
+        enforce_rows = partial(write.output.contract.enforce_rows, subject=write.subject)
+        sent = store(value, destination, replace(_options(write), enforce_rows=enforce_rows))
     log.info("Stored %s", summary(outline.refs(sent), started))
     return sent
 
@@ -265,7 +264,7 @@ def _write_value(value: Any, destination: Destination, options: WriteOptions, na
 
 def _write_dumped(dumped: Any, destination: Destination, options: WriteOptions, name: str) -> Ref:
     """What the `dump` of a registered type returned. Its `load` must get exactly that."""
-    options = replace(options, exact=True)
+    options = replace(options, exact=True, enforce_rows=lambda rows: None)
     if isinstance(dumped, Part) and not dumped.fields:  # such as a Path
         dumped = dumped.value
     if not isinstance(dumped, Part) and not outline.holds_tables(dumped, or_refs=True):
@@ -284,8 +283,18 @@ def _write_plain(value: Any, destination: Destination, options: WriteOptions, na
     if tables.is_lazy(value):
         value, options = _computed(value, exact=options.exact), replace(options, is_one_table=True)
     if isinstance(value, Iterator):
-        return _write_stream(batches.from_items(value, exact=options.exact), destination, options, name)
+        stream = _counted(batches.from_items(value, exact=options.exact), options.enforce_rows)
+        return _write_stream(stream, destination, options, name)
     return writing.write(value, destination, options, name)
+
+
+def _counted(stream: Iterator[Batch], at_the_end: Callable[[int], None]) -> Iterator[Batch]:
+    rows = 0
+    for batch in stream:
+        rows += batch.rows
+        yield batch
+        del batch
+    at_the_end(rows)
 
 
 def _write_stream(stream: Iterator[Batch], destination: Destination, options: WriteOptions, name: str) -> Ref:

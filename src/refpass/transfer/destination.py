@@ -1,6 +1,6 @@
 """Where one result goes, and the objects that were written for it so far."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import count
@@ -24,6 +24,8 @@ class WriteOptions:
     is_one_table: bool = False  # a stream's batches are parts of one table, with one schema
     slim: bool = False  # the reference is one of many, so it gets less room
     fields: Mapping[str, object] = field(default_factory=dict)  # added to the reference
+    # For an open file or a stream in a container, at its end and before the stored file appears.
+    enforce_rows: Callable[[int], None] = lambda rows: None
 
 
 class Instance(NamedTuple):

@@ -10,7 +10,7 @@ import stat
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -90,8 +90,10 @@ def write_file_object(file: Any, destination: Destination, options: WriteOptions
     chunks = (
         _written_to(file, binary) if _answers(file, "writable") and _answers(file, "seekable") else _chunks_of(file)
     )
+    first = list(islice(filter(None, chunks), 1))
+    options.enforce_rows(len(first))
     uri = _uri(own_name, destination, name)
-    return write_chunks(chunks, destination, options, uri, FILE, file_name=quoted(own_name))
+    return write_chunks(chain(first, chunks), destination, options, uri, FILE, file_name=quoted(own_name))
 
 
 def _answers(file: Any, question: str) -> bool:
