@@ -18,6 +18,7 @@ REF = {"refpass": 1, "path": "/data/a.parquet"}
 
 @pytest.fixture(scope="module")
 def client(postgres_server, tmp_path_factory):
+    pytest.importorskip("asyncpg")
     home = tmp_path_factory.mktemp("home")
     dags = Path(__file__).parent / "dags/key_order.py"
     env = database.migrated(postgres_server, home) | {"AIRFLOW__CORE__DAGS_FOLDER": dags}

@@ -24,7 +24,7 @@ class WriteOptions:
     is_one_table: bool = False  # a stream's batches are parts of one table, with one schema
     slim: bool = False  # the reference is one of many, so it gets less room
     fields: Mapping[str, object] = field(default_factory=dict)  # added to the reference
-    # For an open file or a stream in a container, at its end and before the stored file appears.
+    # For what cannot be counted in advance: an open file, or a stream in a container. It runs before the file appears.
     enforce_rows: Callable[[int], None] = lambda rows: None
 
 

@@ -1,14 +1,17 @@
 """Assets and their events. Airflow 2.11 calls them datasets."""
 
+import json
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from refpass.airflow.compat import Context
-from refpass.airflow.compat.internals import find, is_airflow_2, is_instance
+from refpass.airflow.compat.internals import V3_1, find, is_airflow_2, is_instance, version
 
 # Where an event's `extra` holds the result.
 EXTRA_KEY = "refpass"
+# Before 3.1, Airflow hashes the values in the `extra` of an alias' event. So there the result is JSON text.
+_TEXT_KEY = "refpass_json"
 
 
 def is_asset(value: object) -> bool:
@@ -35,15 +38,25 @@ def record_metadata(metadata: Any, context: Context) -> None:
         context["outlet_events"][alias].add(asset, extra=dict(metadata.extra))
 
 
-def outlet_extras(context: Context) -> Iterator[dict[str, Any]]:
-    """The `extra` of each event that the running task will emit."""
+def has_outlet_events(context: Context) -> bool:
+    """Whether the running task will emit any, as far as it has got."""
+    return any(True for _ in _outlet_extras(context))
+
+
+def attach(result: Any, context: Context) -> None:
+    """Put the result into the `extra` of each event that the running task will emit."""
+    for extra, is_of_an_alias in _outlet_extras(context):
+        extra |= {_TEXT_KEY: json.dumps(result)} if is_of_an_alias and version() < V3_1 else {EXTRA_KEY: result}
+
+
+def _outlet_extras(context: Context) -> Iterator[tuple[dict[str, Any], bool]]:
     for outlet in context["ti"].task.outlets:
         if is_asset(outlet):
-            yield context["outlet_events"][outlet].extra
+            yield context["outlet_events"][outlet].extra, False
+        elif is_instance(outlet, "AssetAlias") and is_airflow_2():
+            yield from ((event["extra"], True) for event in context["outlet_events"][outlet].dataset_alias_events)
         elif is_instance(outlet, "AssetAlias"):
-            accessor = context["outlet_events"][outlet]
-            for event in accessor.dataset_alias_events if is_airflow_2() else accessor.asset_alias_events:
-                yield event.extra
+            yield from ((event.extra, True) for event in context["outlet_events"][outlet].asset_alias_events)
 
 
 class Event(NamedTuple):
@@ -59,7 +72,10 @@ class Event(NamedTuple):
 def _as_event(event: Any) -> Event:
     index = -1 if event.source_map_index is None else event.source_map_index
     source = (event.source_dag_id, event.source_run_id, event.source_task_id, index)
-    return Event(event.timestamp, event.extra or {}, *source, getattr(event, "partition_key", None))
+    extra = event.extra or {}
+    if event.source_task_id and _TEXT_KEY in extra:
+        extra = extra | {EXTRA_KEY: json.loads(extra[_TEXT_KEY])}
+    return Event(event.timestamp, extra, *source, getattr(event, "partition_key", None))
 
 
 def extras_from_outside(context: Context) -> list[dict[str, Any]]:
@@ -93,6 +109,8 @@ def is_outlet(asset: Any, task: Any) -> bool:
 
 
 def triggering_events(asset: Any, context: Context) -> list[Event]:
-    if is_airflow_2():
-        return list(map(_as_event, context["triggering_dataset_events"].get(asset.uri, ())))
+    if is_airflow_2():  # the context's own lookup fails once `dag.test()` has changed the run
+        with find("create_session")() as session:
+            events = session.get(find("DagRun"), context["dag_run"].id).consumed_dataset_events
+            return [_as_event(event) for event in events if event.dataset and event.dataset.uri == asset.uri]
     return list(map(_as_event, context["triggering_asset_events"].get(asset, ())))

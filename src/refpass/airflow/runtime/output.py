@@ -8,7 +8,7 @@ from typing import Any
 from refpass import formats
 from refpass.airflow import compat, stored
 from refpass.airflow.compat import Context, tasks, xcoms
-from refpass.airflow.compat.assets import EXTRA_KEY, is_asset, outlet_extras
+from refpass.airflow.compat.assets import attach, has_outlet_events, is_asset
 from refpass.airflow.compat.xcoms import RETURN_KEY
 from refpass.airflow.dag import graph
 from refpass.airflow.runtime import reading, running, sending, uri_template
@@ -69,7 +69,7 @@ class TaskOutput:
             multiple_outputs=bool(task.multiple_outputs),
             all_keys=self._all_keys,
             is_mapped=xcoms.row_of(self._ti, RETURN_KEY).map_index >= 0,
-            has_events=bool(task.outlets if is_still_running else list(outlet_extras(self._context))),
+            has_events=bool(task.outlets) if is_still_running else has_outlet_events(self._context),
             uri=self._own.uri if self._own else None,
         )
 
@@ -107,13 +107,12 @@ class TaskOutput:
 
     def push(self, published: Published) -> Any:
         """Hand Airflow all but the result itself, which is returned."""
-        result, task, extras = published.result, self._ti.task, list(outlet_extras(self._context))
-        published = published if extras else published._replace(attached=None)
+        result, task = published.result, self._ti.task
+        published = published if has_outlet_events(self._context) else published._replace(attached=None)
         with about(self._subject):
             sending.push_pointers(published.pointers, result.value, self._push)
             if published.attached is not None:
-                for extra in extras:
-                    extra[EXTRA_KEY] = key_order.noted(published.attached)
+                attach(key_order.noted(published.attached), self._context)
                 if self._recorder:
                     self._recorder.add_references(published.attached)
             self._spare([result.value, published.attached, self._passed_on], always=self._outlives_the_run(published))
