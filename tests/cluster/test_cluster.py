@@ -33,7 +33,8 @@ def test_every_example_runs_with_storage_from_a_connection(deployment, lake):
     found["prices_consumer"] = results(deployment.runs("prices_consumer", at_least=1)[0])  # the asset starts it
     files = {file.name for file in servers.ROOT.glob("examples/dags/*.py")}
     dags = deployment.sql("SELECT dag_id, relative_fileloc FROM dag")
-    assert {dag for dag, file in dags if file in files} == {*found, "fan_out", "incremental_orders", "weekly_report"}
+    run_elsewhere = {"fan_out", "incremental_orders", "weekly_report", "containers"}  # the last needs a pod
+    assert {dag for dag, file in dags if file in files} == {*found, *run_elsewhere}
     transformed = reference(found["daily_orders"]["transform"])
     assert found["daily_orders"]["load"] == transformed["row_count"] > 0
     assert transformed["conn_id"] == "lake"

@@ -173,6 +173,10 @@ class Deployment:
         fields = json.loads(as_json)
         self.rest("POST", "/connections", fields | {"connection_id": conn_id, "extra": json.dumps(fields["extra"])})
 
+    def parse_again(self, dag_id):
+        """Asks the DAG processor for that, as the button in the UI does."""
+        self.rest("PUT", f"/parseDagFile/{self.rest('GET', f'/dags/{dag_id}')['file_token']}")
+
     def set_paused(self, dag_id, paused):
         self.rest("PATCH", f"/dags/{dag_id}", {"is_paused": paused})
 

@@ -48,7 +48,11 @@ def note_settings(folder):
 def note_of(run):
     """What the run's reader found. A callback may still be at work when its run has ended."""
     file = run.deployment.folder / "notes" / f"{run.dag_id}.json"
-    run.deployment.wait_for(file.exists, f"the reader of {run}", 120)
+    try:
+        run.deployment.wait_for(file.exists, f"the reader of {run}", 30)
+    except TimeoutError:  # Airflow puts a callback that comes while its file is being parsed off until the next parse
+        run.deployment.parse_again(run.dag_id)
+        run.deployment.wait_for(file.exists, f"the reader of {run}", 120)
     note = json.loads(file.read_text())
     assert "error" not in note, note["error"]
     return note

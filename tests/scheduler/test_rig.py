@@ -33,3 +33,12 @@ def test_a_dag_can_be_paused(steps, deployment):
 
 def test_a_run_can_be_marked(steps):
     assert steps.mark("failed").state == "failed"
+
+
+def test_a_file_can_be_parsed_again(deployment):
+    def parsed():
+        return deployment.sql("SELECT last_parsed_time FROM dag WHERE dag_id = 'unread_enabled'")
+
+    before = parsed()
+    deployment.parse_again("unread_enabled")
+    assert deployment.wait_for(lambda: parsed() > before, "another parse", 120)
