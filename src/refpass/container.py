@@ -70,7 +70,7 @@ class _Call:
             with about(f"the annotation of {name!r} of {self._subject}"):
                 hints[name] = definitions.evaluate(definition)
         publisher = self._publisher(self._plan.output) if self._plan.output else None
-        named = {name: self._argument(name, given) for name, given in self._order["arguments"].items()}
+        named = {name: self._argument(name, sent) for name, sent in self._order["arguments"].items()}
 
         args, kwargs = signatures.split(named, self._plan.positional)
         value = self._function(*args, **kwargs)
@@ -82,16 +82,13 @@ class _Call:
         self._report.changed = self._copies.changed()
         return returned
 
-    def _argument(self, name: str, given: Any) -> Any:
+    def _argument(self, name: str, sent: Any) -> Any:
         subject = f"argument {name!r} of {self._subject}"
         with about(subject):
             wanted = signatures.wanted_for(self._function, name)
             is_obeyed = self._plan.has_inputs or wanted.mentions_refpass
-            value, wanted = incoming.as_given(
-                job.with_fan_ins(_fetched(given)),
-                wanted if is_obeyed else AS_STORED,
-                has_events=name in self._plan.with_events,
-            )
+            value = job.with_fan_ins(_fetched(sent))
+            value, wanted = incoming.as_given(value, wanted if is_obeyed else AS_STORED, self._plan.given[name])
         mode = Mode.ANNOTATED if is_obeyed else Mode.IMPORTED
 
         def receive(spec: ArgumentSpec) -> Any:
@@ -148,11 +145,11 @@ class _Call:
         return self._output.asked_pointers
 
 
-def _fetched(given: Any) -> Any:
+def _fetched(sent: Any) -> Any:
     """What was too large for the container's environment, the worker has put into the store."""
-    if not job.is_marked(given, job.STORED):
-        return given
-    return Resolver(opening.open_store).resolve(given[job.STORED]).whole()
+    if not job.is_marked(sent, job.STORED):
+        return sent
+    return Resolver(opening.open_store).resolve(sent[job.STORED]).whole()
 
 
 @contextmanager

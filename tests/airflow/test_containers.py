@@ -138,6 +138,17 @@ def test_large_values_of_plain_tasks_do_not_go_through_the_environment(engine):
     assert len(engine.specs[0]) < 30_000
 
 
+def test_a_list_of_results_is_joined_as_on_a_worker():
+    def join(ids: list[int]):
+        return ids
+
+    with airflow.dag() as dag:
+        results = [refpass.task(task_id=name)(same)(ids) for name, ids in [("few", [1, 2]), ("more", [3])]]
+        seen = taken(served(join)(results))
+    airflow.run(dag).assert_green()
+    assert seen == [[1, 2, 3]]
+
+
 def test_annotations_from_anywhere_in_the_file():
     def describe(inside: pl.LazyFrame, checking: Ids, alias: Dear, ref: refpass.Ref, named: Named, small: refpass.Ref):  # noqa: F821
         import polars as pl

@@ -70,3 +70,13 @@ def test_a_consumers_min_rows_counts_what_its_filters_leave(container, publish):
     assert len(list(refpass.load(publish(GOOD), Annotated[container, read]))) > 0
     with pytest.raises(refpass.EmptyData, match="1 row, and min_rows is 2"):
         list(refpass.load(publish(BAD), Annotated[container, read]))
+
+
+def test_a_check_cannot_use_up_a_stream_in_a_dict(publish):
+    with pytest.raises(refpass.CheckFailed, match="Return the stream by itself"):
+        publish({"rows": iter([GOOD])}, check=lambda result: all(len(each) for each in result["rows"]))
+
+
+def test_a_check_can_read_what_is_beside_a_stream(publish):
+    sent = publish({"rows": iter([GOOD]), "day": "Monday"}, check=lambda result: result["day"] == "Monday")
+    assert refpass.load(sent["rows"]).equals(GOOD)

@@ -51,6 +51,8 @@ ORDINARY = {
     "an empty day": [[{"c": 1}], [], pd.DataFrame(), [{"c": 2}]],
     "a filtered frame": [column([1, 2, 3, 4]), column([1, 2, 3, 4]).iloc[[0, 1, 3]], column([1])],
     "no records beside a cursor": [{"rows": [{"c": 1}], "next": "a"}, {"rows": [], "next": "b"}],
+    "an empty table in a list": [[column([1]), column([2])], [column([1]), pd.DataFrame()], [column([3])]],
+    "different tables in a list": [[column([1]), arrow([1])]] * 2,
     "a pair of record lists": [([{"a": 1}], [{"b": 1}])] * 2,
     "nested dicts that differ": [[{"c": {"x": 1}}], [{"c": {"x": 1}}, {"c": {"y": 1}}], [{"c": None}]],
     "more pieces": [[column([1])], [column([1]), column([2])], [column([3])]],
@@ -77,6 +79,7 @@ def test_an_ordinary_day_raises_no_alarm(name, days, logged):
         ([[{"user": {"id": 1}}], [{"user": {"name": "a"}}]], r"user\.id +int64 +-"),
         ([{"a": column([1]), "b": [(1, 2)]}, {"a": column([1]), "b": [(1,)]}], r"\['b'\] 1 +int64 +-"),
         ([[[{"a": 1}], [{"a": 2}]], [[{"z": 1}], [{"z": 2}]]], r"\[\*\] a +int64 +-"),
+        ([[column([1]), column([2])], [column([1]), column([2])[["id"]]]], r"\[\*\] c +in all tables +in some"),
         ([iter([column([1])]), iter([column([1]), column(["a"])])], r"c +int64 +int64 \| string"),
     ],
 )

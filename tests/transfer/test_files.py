@@ -243,6 +243,13 @@ def test_get_and_put_pass_files_through_a_shell(cli, folder, base, tmp_path):
     assert "tojson" in cli("get", "[1]", code=2) and "does not exist" in cli("put", tmp_path / "absent", code=1)
 
 
+@pytest.mark.parametrize("name", ["table.csv", "table.JSON"])
+def test_get_does_not_give_parquet_the_name_of_another_format(name, cli, base, tmp_path):
+    table = json.dumps(refpass.save(pd.DataFrame(ROWS), base))
+    assert "End -o in .parquet" in cli("get", table, "-o", tmp_path / name, code=2)
+    assert not (tmp_path / name).exists()
+
+
 def test_get_does_not_hide_a_folder_inside_its_earlier_copy(cli, folder, base, tmp_path):
     line, target = cli("put", folder).strip(), tmp_path / "copy"
     cli("get", line, "-o", target)

@@ -22,7 +22,7 @@ from refpass.errors import ConfigError, MissingData, brief
 from refpass.handoff import annotations, incoming, outline, xcom
 from refpass.handoff.annotations import AS_STORED, ArgumentSpec
 from refpass.handoff.arguments import Receiver
-from refpass.handoff.incoming import FanIn, fan_in
+from refpass.handoff.incoming import FanIn, Given, fan_in
 from refpass.handoff.resolver import Resolver
 from refpass.reference import is_ref
 from refpass.storage import opening, threads
@@ -186,10 +186,10 @@ class Client:
             raise ConfigError(
                 f"not all of the argument {name!r} came from a task. Pass it to replay by name."
             ) from None
-        wanted = wanted.as_rows() if node.get("joins") else wanted
-        value = fan_in(value, wanted) if "runs" in node and isinstance(value, FanIn) else value
-        value = incoming.of_listed_results(value, wanted) if "list" in node else value
-        value = incoming.with_lines_read(value, wanted)
+        given = Given.ASSET if node.get("joins") else Given.LISTED_RESULTS if "list" in node else Given.VALUE
+        if "runs" in node and isinstance(value, FanIn):
+            value = fan_in(value, wanted.as_rows() if given is Given.ASSET else wanted)
+        value, wanted = incoming.as_given(value, wanted, given)
         return self._receive(f"argument {name!r}", value, AS_STORED if node.get("keep_type") else wanted)
 
     def _receive(self, subject: str, value: Any, spec: ArgumentSpec, *, strict: bool = False) -> Any:

@@ -1,14 +1,11 @@
 """What a result or an argument must be before anyone works with it."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from refpass.errors import CheckFailed, ConfigError, EmptyData, brief, check_count
-
-if TYPE_CHECKING:
-    from refpass.formats.protocol import Batch
 
 log = logging.getLogger("refpass")
 
@@ -76,17 +73,6 @@ class Contract:
             )
         if not passed:
             raise CheckFailed(f"the check {name} returned False. {advice}")
-
-    def enforce_stream(self, batches: "Iterator[Batch]", subject: str) -> "Iterator[Batch]":
-        """The same batches. An error after the last one still comes before anything is published."""
-        rows = 0
-        for batch in batches:
-            if self.has_checks and batch.rows:
-                self.enforce_check(batch.value())
-            rows += batch.rows
-            yield batch
-            del batch
-        self.enforce_rows(rows, subject)
 
 
 def enforce_received(rows: int, min_rows: int | None, subject: str, *, quiet: bool) -> None:

@@ -17,14 +17,16 @@ from refpass.values import buffers, models, tables, walk
 
 BASELINE_RUNS = 7
 _CHANGES_SHOWN = 30
+_ANY_ITEM = "[*]"
 
 log = logging.getLogger("refpass")
 
 
-class TableProfile(msgspec.Struct):
+class TableProfile(msgspec.Struct, omit_defaults=True):
     rows: int
     # For each column, the types that it may be called. There is none if it is all missing.
     columns: dict[str, list[str]]
+    in_all: list[str] | None = None  # for a list of tables, the columns that each of them has
 
 
 # By the table's position in the result, which is empty for the result itself.
@@ -78,6 +80,9 @@ class DriftCheck:
             known.rows += tables.count_rows(table)
             for column, types in column_types.of_table(table).items():
                 known.columns[column] = column_types.combine(known.columns.get(column, []), types)
+            if _ANY_ITEM in position and tables.is_table(table) and tables.count_rows(table):
+                labels = list(map(str, tables.kind_of(table).labels(table)))
+                known.in_all = labels if known.in_all is None else [each for each in known.in_all if each in labels]
 
     def finish(self, subject: str) -> None:
         if self.profile is None or not self.baselines:
@@ -116,9 +121,12 @@ class DriftCheck:
             earlier = before[position].columns if position in before else {}
             if not table.rows:
                 table.columns = earlier or table.columns
+                table.in_all = before[position].in_all if position in before else None
             if not table.rows or not earlier:
                 continue
             changes += [Change(*each) for each in compare(earlier, table.columns, f"{position} " if position else "")]
+            lost = _lost_by_some(before[position], table)
+            changes += [Change(f"{position} {name}", "in all tables", "in some") for name in lost]
             table.columns |= {name: types for name, types in earlier.items() if not _shows_type(name, table.columns)}
         return changes
 
@@ -134,6 +142,12 @@ class DriftCheck:
                 f"it has {1 - rows / usual:.0%} fewer rows than the median of {len(counts)} earlier runs, and "
                 f"max_row_drop is {self.max_row_drop:g}:\n{table}\nNothing was passed on. {self.remedy}"
             )
+
+
+def _lost_by_some(before: TableProfile, now: TableProfile) -> list[str]:
+    if now.in_all is None:
+        return []
+    return [name for name in before.in_all or () if name in now.columns and name not in now.in_all]
 
 
 def _total(profile: Profile) -> int:
@@ -181,7 +195,7 @@ def _tables_in(value: Any, position: str) -> Iterator[tuple[str, Any]]:
         )
     if _is_container(value):
         for key, member in walk.items(value):
-            step = "[*]" if type(value) is list else f"[{key!r}]"
+            step = _ANY_ITEM if type(value) is list else f"[{key!r}]"
             if type(member) is not list or _is_rows(member) or _is_container(member):
                 yield from _tables_in(member, position + step)
     elif tables.has_rows(value):

@@ -1,5 +1,6 @@
 """What an argument holds before anything is read: one result, a reference to one, or several of them."""
 
+from enum import Enum
 from itertools import chain
 from typing import Any
 
@@ -15,16 +16,18 @@ class FanIn(list[Any]):
     """The results of a mapped task's instances, in map order."""
 
 
+class Given(Enum):
+    """What the DAG gave for an argument. Its value alone does not show that."""
+
+    VALUE = "value"
+    ASSET = "asset"
+    LISTED_RESULTS = "listed results"  # as in `total([a(), b()])`
+
+
 def fan_in(values: list[Any], wanted: ArgumentSpec) -> FanIn:
     """The results of several runs. A mapped task's instances stay together, unless all rows are wanted."""
     joins = wanted.is_table or wanted.is_stream or (wanted.takes_rows and wanted.member().is_record)
     return FanIn(chain.from_iterable(each if joins and isinstance(each, FanIn) else [each] for each in values))
-
-
-def of_listed_results(results: Any, wanted: ArgumentSpec) -> Any:
-    """For an argument written as `[a(), b()]`. Lists are joined whether or not they were large enough to be stored."""
-    are_lists = type(results) is list and bool(results) and all(map(has_rows, results))
-    return FanIn(results) if wanted.is_list_of_scalars and are_lists else results
 
 
 def type_of(value: Any) -> str:
@@ -71,15 +74,22 @@ def as_several(value: Any) -> list[Any]:
     return flattened(value) if is_several(value) else [value]
 
 
-def as_given(value: Any, wanted: ArgumentSpec, *, has_events: bool) -> tuple[Any, ArgumentSpec]:
-    """An argument and what is wanted of it, ready to be read. `has_events` says that it was given an asset."""
-    if wanted.read.events and not has_events:
+def as_given(value: Any, wanted: ArgumentSpec, given: Given) -> tuple[Any, ArgumentSpec]:
+    """An argument and what is wanted of it, ready to be read."""
+    if given is Given.ASSET:
+        wanted = wanted.as_rows()  # however many events there are
+    elif wanted.read.events:
         raise ConfigError("Read(events=...) is for an argument that is given an asset. Remove it here.")
-    wanted = wanted.as_rows() if has_events else wanted  # however many events there are
-    return with_lines_read(value, wanted), wanted
+    elif given is Given.LISTED_RESULTS and wanted.is_list_of_scalars and _are_lists(value):
+        value = FanIn(value)  # so they are joined whether or not they were large enough to be stored
+    return _with_lines_read(value, wanted), wanted
 
 
-def with_lines_read(value: Any, wanted: ArgumentSpec) -> Any:
+def _are_lists(results: Any) -> bool:
+    return type(results) is list and bool(results) and all(map(has_rows, results))
+
+
+def _with_lines_read(value: Any, wanted: ArgumentSpec) -> Any:
     """A reference may come as a line of text, from a Bash task or a pod that ran `refpass put`.
 
     That counts only for an argument that is annotated as data. The value may be from each instance of a mapped task.

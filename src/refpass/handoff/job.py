@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from refpass.handoff.drift import DriftCheck, Profile
-from refpass.handoff.incoming import FanIn
+from refpass.handoff.incoming import FanIn, Given
 from refpass.handoff.publishing import TaskFacts
 from refpass.storage.policy import ReadPolicy, Relocation
 from refpass.transfer.destination import Instance
@@ -43,7 +43,7 @@ class Plan(msgspec.Struct):
     instance: Instance
     has_inputs: bool
     positional: int  # how many of the arguments are given by position
-    with_events: list[str]  # the arguments that were given an asset
+    given: dict[str, Given]  # for each argument
     base: Target
     policy: ReadPolicy
     relocation: Relocation

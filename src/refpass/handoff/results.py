@@ -154,9 +154,23 @@ def _check(value: Any, returned: Any, write: Write) -> None:
         contract.enforce_rows(each.get("row_count", 1) if is_ref(each) else tables.count_entries(each), write.subject)
     if contract.has_checks:
         with buffers.positions_kept(part.value for part in outline.outermost(value)):
-            contract.enforce_check(value if tables.is_table(value) else returned)
+            contract.enforce_check(value if tables.is_table(value) else _with_streams_held_back(returned))
     if write.drift:
         write.drift.enforce(value, write.subject)
+
+
+def _with_streams_held_back(returned: Any) -> Any:
+    """A check that read a stream in a container would leave nothing of it to store."""
+
+    def refusal() -> None:
+        raise ConfigError("it reads a stream inside the result, which would use it up. Return the stream by itself.")
+
+    def is_stream(item: object) -> bool:
+        return isinstance(item, Iterator) and not buffers.is_file_class(type(item))
+
+    if not separating.holds_streams(returned):
+        return returned
+    return walk.replace(returned, is_stream, lambda _: iter(refusal, None))
 
 
 def _has_own_rows(member: object) -> bool:
@@ -190,7 +204,12 @@ def check_only(value: Any, write: Write, *, quiet: bool = False) -> None:
 
 def _checked_stream(items: Iterator[Any], write: Write, *, exact: bool) -> Iterator[Batch]:
     """A stream is checked while it is written. An error after the last batch still comes before it is published."""
-    for batch in write.output.contract.enforce_stream(batches.from_items(items, exact=exact), write.subject):
+    contract = write.output.contract
+    for batch in _counted(
+        batches.from_items(items, exact=exact), partial(contract.enforce_rows, subject=write.subject)
+    ):
+        if contract.has_checks and batch.rows:
+            contract.enforce_check(batch.value())
         if write.drift:
             write.drift.add(batch.value())
         yield batch

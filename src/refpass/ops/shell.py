@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from refpass import reference
+from refpass import formats, reference
 from refpass.errors import ConfigError
-from refpass.handoff import results
+from refpass.handoff import from_files, results
 from refpass.handoff.outline import Part
 from refpass.handoff.resolver import Resolver
 from refpass.reference import Ref
@@ -17,6 +17,8 @@ from refpass.storage.uri import Location
 from refpass.transfer.copies import Copies
 from refpass.transfer.destination import Destination, WriteOptions
 from refpass.transfer.files import FOLDER
+
+_OTHER_TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".avro", ".orc", ".feather", ".arrow", ".gz")
 
 
 class _OneLocation(Copies):
@@ -44,8 +46,21 @@ def get(text: str, output: str | None, resolver: Resolver) -> dict[str, Any]:
         raise ConfigError(
             f"{target} has files, which may be an earlier copy. Remove it, or write -o {output}/ to copy into it."
         )
+    if not is_inside and not from_files.is_file_or_folder(ref):
+        _refuse_other_format(ref, target)
     path = (Copies(target) if is_inside else _OneLocation(target.absolute())).of(stored)
     return {"path": str(path), "bytes": ref["size"]}
+
+
+def _refuse_other_format(ref: Ref, target: Path) -> None:
+    """A tool that goes by the suffix would misread the file."""
+    suffix = target.suffix.lower()
+    implied = formats.by_suffix().get(suffix, suffix if suffix in _OTHER_TABLE_SUFFIXES else None)
+    if implied and ref["format"] not in (implied, formats.BYTES):
+        raise ConfigError(
+            f"the value is stored as {ref['format']}, and `get` converts nothing. End -o in "
+            f"{formats.extension(ref['format'])}, or give the producer another format."
+        )
 
 
 def put(path: str, location: Location, suffix: str, opener: Opener) -> Ref:

@@ -90,7 +90,7 @@ class _Call:
             instance=sending.instance(xcoms.row_of(self._ti, RETURN_KEY), self._ti.try_number),
             has_inputs=self._spec.inputs,
             positional=self._positional,
-            with_events=[name for name, (_, has_events) in self._arguments.items() if has_events],
+            given={name: given for name, (_, given) in self._arguments.items()},
             base=_target(settings.base(), ""),
             policy=reading.policy(self._context).without_secrets(),
             relocation=settings.relocation(),
@@ -172,7 +172,7 @@ class _Call:
             published = Published(Sent(*result), {key: Sent(*member) for key, member in keys.items()}, *rest)
             self._refuse_unreachable(published)
             with about(self._subject):
-                self._output.note_passed_on(report.passed_on)
+                self._output.note_passed_on(lambda: report.passed_on)
             returned = self._output.push(published)
         if self._output.drift:
             self._output.drift.profile = report.profile

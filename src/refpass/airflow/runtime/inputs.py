@@ -16,7 +16,7 @@ from refpass.errors import ConfigError, MissingData, about
 from refpass.handoff import annotations, incoming, inputs_record, outline
 from refpass.handoff.annotations import AS_STORED, ArgumentSpec
 from refpass.handoff.arguments import Receiver
-from refpass.handoff.incoming import FanIn
+from refpass.handoff.incoming import FanIn, Given
 from refpass.handoff.options import UNPACKED_FIELDS
 from refpass.reference import Ref
 from refpass.transfer.copies import Copies
@@ -54,8 +54,8 @@ class TaskInputs:
             named[name] = restarting.argument_of(spec.function, receive, value, wanted)
         return signatures.split(named, len(args))
 
-    def for_container(self, spec: TaskSpec, args: Any, kwargs: dict[str, Any]) -> dict[str, tuple[Any, bool]]:
-        """Each argument with plain references in it, and whether it was given an asset. Nothing is read."""
+    def for_container(self, spec: TaskSpec, args: Any, kwargs: dict[str, Any]) -> dict[str, tuple[Any, Given]]:
+        """Each argument with plain references in it, and what the DAG gave for it. Nothing is read."""
         assert spec.function is not None
         found = {}
         for name, value in signatures.by_name(spec.function, args, kwargs).items():
@@ -164,29 +164,31 @@ class TaskInputs:
             if isinstance(value, Previous):
                 raise ConfigError("refpass.previous needs a running task. In a unit test, pass the data itself.")
             return unit_tests.as_in_xcom(value, wanted), wanted
-        found, has_events = self._find(value, wanted, name)
-        if name and type(declared := self._declared.get(name)) is list and all(map(xcoms.is_plain_arg, declared)):
-            found = incoming.of_listed_results(found, wanted)
-        return incoming.as_given(found, wanted, has_events=has_events)
+        found, given = self._find(value, wanted, name)
+        return incoming.as_given(found, wanted, given)
 
-    def _find(self, value: Any, wanted: ArgumentSpec, name: str | None) -> tuple[Any, bool]:
-        """The results that an argument stands for, and whether they are those of an asset's events."""
+    def _find(self, value: Any, wanted: ArgumentSpec, name: str | None) -> tuple[Any, Given]:
+        """The results that an argument stands for."""
         if _is_field_of_a_reference(value):
             raise ConfigError(
                 "this task is mapped over a single reference, and so over its fields. "
                 "Give the producer @refpass.output(chunk_rows=N), or have it return a list."
             )
 
+        declared = self._declared.get(name) if name else None
         takes_events = is_asset(value) and (wanted.is_data or wanted.read.events is not None)
         with stored.references_kept():
             earlier = self._earlier_results(value, wanted.as_rows() if takes_events else wanted, takes_events)
-            found = self._as_in_xcom(self._regathered(value, self._declared.get(name) if name else None))
+            found = self._as_in_xcom(self._regathered(value, declared))
         if name and (node := origins.of_argument(self._task, name, found, earlier)) is not None:
             self._record[name] = node
 
         if earlier:
             found = walk.replace(found, lambda part: id(part) in earlier, lambda part: earlier[id(part)].value)
-        return found, takes_events
+        if takes_events:
+            return found, Given.ASSET
+        is_listed = type(declared) is list and all(map(xcoms.is_plain_arg, declared))
+        return found, Given.LISTED_RESULTS if is_listed else Given.VALUE
 
     def _earlier_results(self, value: Any, wanted: ArgumentSpec, takes_events: bool) -> dict[int, Earlier]:
         """What each `previous` or asset in an argument stands for, by its id."""

@@ -1,6 +1,6 @@
 """The result and the pushed values of a running task with `output`, stored and sent on as references."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -60,9 +60,9 @@ class TaskOutput:
             with about(self._subject):
                 self._recorder.close(self.drift)
 
-    def facts(self, *, is_still_running: bool = False) -> TaskFacts:
+    def facts(self, value: Any = None) -> TaskFacts:
         """As they are now. An alias has its events only once the function has added them, as a generator may yet."""
-        task = self._ti.task
+        task, is_still_running = self._ti.task, isinstance(value, Iterator)
         return TaskFacts(
             task.task_id,
             do_xcom_push=bool(task.do_xcom_push),
@@ -73,8 +73,8 @@ class TaskOutput:
             uri=self._own.uri if self._own else None,
         )
 
-    def _publisher(self, *, is_still_running: bool = False) -> Publisher:
-        return Publisher(self._output, self._promised, self.facts(is_still_running=is_still_running), self.drift, self)
+    def _publisher(self, value: Any = None) -> Publisher:
+        return Publisher(self._output, self._promised, self.facts(value), self.drift, self)
 
     def of_function(self, value: Any) -> Any:
         """What the task's function returns to its operator. Only some operators make that the task's result."""
@@ -98,7 +98,7 @@ class TaskOutput:
 
     def publish(self, value: Any) -> Any:
         """What the task returns to Airflow. A value that Airflow will refuse is left for its own error."""
-        value, publisher = xcoms.as_list_if_lazy(value), self._publisher(is_still_running=isinstance(value, Iterator))
+        value, publisher = xcoms.as_list_if_lazy(value), self._publisher(value)
         if _is_assets(value) or publisher.fails_airflows_check(value):
             return value
         with about(self._subject), skipping():
@@ -159,23 +159,20 @@ class TaskOutput:
             if write.needs_file or write.output.chunk_rows or not write.output.exact or not trial.is_unchanged():
                 raise
             sent = sending.send_through_airflow(trial, write, open_destination)
-        if self._reaches_other_runs or self._is_permanent:
-            self.note_passed_on(publishing.references_in(value))
+        self.note_passed_on(partial(publishing.references_in, value))
         return sent
-
-    @property
-    def _reaches_other_runs(self) -> bool:
-        return bool(self._recorder or self._ti.task.outlets)
 
     @property
     def _is_permanent(self) -> bool:
         return self._output.uri is not None or tasks.is_dag_result(self._ti.task)
 
-    def note_passed_on(self, refs: list[Ref]) -> None:
-        """Those that the task's values held already. The row of a stored container does not show them."""
-        if refs and (self._reaches_other_runs or self._is_permanent):
-            refs = reading.resolver(self._context).with_contents(refs)  # which refuses one that a conf may not name
-            self._passed_on += refs
+    def note_passed_on(self, find: Callable[[], list[Ref]]) -> None:
+        """The references that the task's values held already. The row of a stored container does not show them."""
+        may_outlive_the_run = self._recorder or self._ti.task.outlets or self._is_permanent
+        if not (may_outlive_the_run and (refs := find())):
+            return
+        refs = reading.resolver(self._context).with_contents(refs)  # which refuses one that a conf may not name
+        self._passed_on += refs
         if self._recorder:
             self._recorder.add_references(refs)
 

@@ -115,9 +115,10 @@ def _task_of(ti: TaskInstance, asked: Mapping[str, Any], task_id: str) -> Any:
 
 def pointer(sent: Any, key: str) -> Any:
     """The value of `path`, `bucket`, `key` or `row_count` for a result, which has plain references."""
+    from refpass.handoff import outline
     from refpass.storage import uri
 
-    refs = walk.find(sent, is_stored)
+    refs = outline.refs(sent)
     if key == "row_count" and refs:
         return sum(ref["row_count"] for ref in _tables_in(sent) or refs)
     if len(refs) != 1 or refs[0].get("nested"):
