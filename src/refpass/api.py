@@ -9,7 +9,7 @@ from typing import Any, TypeVar, overload
 
 from refpass import formats, reference
 from refpass.airflow import settings
-from refpass.handoff import annotations, outline, results, xcom
+from refpass.handoff import annotations, key_order, outline, results, xcom
 from refpass.handoff.arguments import Receiver
 from refpass.handoff.resolver import Resolver
 from refpass.reference import Ref
@@ -110,7 +110,7 @@ def load(
 
 def _references(given: object) -> object:
     """A container of references as it is, and anything else only if it is a valid reference."""
-    given = reference.from_line(given) or xcom.bare(given)
+    given = reference.from_line(given) or key_order.restored(xcom.bare(given))
     is_container = not reference.is_ref(given) and any(map(outline.has_refs, walk.levels(given, strict=False)))
     return given if is_container else reference.validate(given)
 

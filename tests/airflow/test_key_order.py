@@ -59,3 +59,8 @@ def as_a_database_holds_it(value):
 def test_any_nesting_is_restored(inner):
     value = {"tables": inner, "a": as_a_database_holds_it(REF)}
     assert json.dumps(serde.decode(as_a_database_holds_it(key_order.noted(value)))) == json.dumps(value)
+
+
+def test_load_restores_the_order_of_a_row_from_the_database(tmp_path):
+    refs = {key: refpass.save([{"n": 1}], tmp_path) for key in KEYS}
+    assert list(refpass.load(as_a_database_holds_it(key_order.noted(refs)))) == KEYS

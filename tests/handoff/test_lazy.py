@@ -150,6 +150,12 @@ def test_a_path_is_one_file_at_any_size(tmp_path):
     pd.testing.assert_frame_equal(pd.read_parquet(refpass.load(ref, Path)), frame.reset_index(drop=True))
 
 
+def test_a_path_does_not_take_days_for_months(tmp_path):
+    pieces = (pd.DataFrame({"when": pd.period_range("2026-01-01", periods=2, freq=each)}) for each in "MD")
+    with pytest.raises(refpass.LossyValue, match="periods of several lengths"):
+        refpass.load(refpass.save(pieces, tmp_path), Path)
+
+
 def test_a_path_joins_pieces_and_results(tmp_path):
     pieces = (pd.DataFrame({"amount": [Decimal(text)]}) for text in ("9.5", "10.25"))
     refs = [refpass.save(each, tmp_path) for each in (pieces, pd.DataFrame({"amount": [None]}))]

@@ -45,22 +45,36 @@ def _is_unreadable(spec: ColumnSpec) -> bool:
 
 def write(sources: list[Source], stored_type: str, sink: Sink) -> None:
     with tempfile.TemporaryDirectory(prefix="refpass-") as folder:
-        spool = Spool(Path(folder))
+        spool, layouts = Spool(Path(folder)), []
         for source in sources:
-            for table in _row_groups(source, stored_type):
-                spool.add(table)
+            with reading.opened(source, in_full=True) as file:
+                layouts.append(file.layout)
+                for table in _row_groups(file.main, file.main_names, file.layout):
+                    spool.add(_decoded(table, file.layout, stored_type))
+        _refuse_mixed_periods(layouts)
         writing.write_tables(map(without_placeholder, spool.drain()), sink)
 
 
-def _row_groups(source: Source, stored_type: str) -> Iterator[pa.Table]:
-    with reading.opened(source, in_full=True) as file:
-        groups = range(file.main.num_row_groups)
-        tables = map(file.main.read_row_group, groups) if groups else [file.main.schema_arrow.empty_table()]
-        for table in tables:
-            surplus = [name for name in file.main_names if _is_surplus(name, file.layout)]
-            dropped_keys = (LAYOUT_KEY, b"pandas") if surplus else (LAYOUT_KEY,)
-            metadata = {k: v for k, v in (file.main.schema_arrow.metadata or {}).items() if k not in dropped_keys}
-            yield _decoded(table.drop_columns(surplus), file.layout, stored_type).replace_schema_metadata(metadata)
+def _row_groups(file: pq.ParquetFile, names: list[str], layout: Layout) -> Iterator[pa.Table]:
+    surplus = [name for name in names if _is_surplus(name, layout)]
+    dropped_keys = (LAYOUT_KEY, b"pandas") if surplus else (LAYOUT_KEY,)
+    metadata = {key: each for key, each in (file.schema_arrow.metadata or {}).items() if key not in dropped_keys}
+    groups = range(file.num_row_groups)
+    for table in map(file.read_row_group, groups) if groups else [file.schema_arrow.empty_table()]:
+        yield table.drop_columns(surplus).replace_schema_metadata(metadata)
+
+
+def _refuse_mixed_periods(layouts: list[Layout]) -> None:
+    """A period is stored as a number, and a file says only once what that counts."""
+    frequencies: dict[str, object] = {}
+    for layout in layouts:
+        for name, spec in layout["fields"].items():
+            family, *details = spec.get("dtype") or [None]
+            if family == "period" and frequencies.setdefault(name, details) != details:
+                raise LossyValue(
+                    f"column {brief(label_of(name, layout))} has periods of several lengths, which no plain file can "
+                    "hold. Convert them with .dt.to_timestamp() in the producer, or take the argument as pandas."
+                )
 
 
 def _decoded(table: pa.Table, layout: Layout, stored_type: str) -> pa.Table:
