@@ -65,6 +65,7 @@ def test_a_reference_says_what_is_where(tmp_path):
         "size": len(data),
         "checksum": checksum(data),
         "footer": ref["footer"],
+        "release": "0.3",
     }
 
 

@@ -19,7 +19,7 @@ import msgspec
 from refpass.airflow.dag import signatures
 from refpass.airflow.runtime import generators, restarting
 from refpass.errors import ConfigError, RefpassError, about
-from refpass.handoff import definitions, incoming, job, publishing
+from refpass.handoff import definitions, incoming, job, publishing, results
 from refpass.handoff.annotations import AS_STORED, ArgumentSpec
 from refpass.handoff.arguments import Receiver
 from refpass.handoff.contracts import Contract, Skip
@@ -129,7 +129,7 @@ class _Call:
 
     def send(self, value: Any, write: Write, open_destination: OpenDestination) -> Any:
         self._report.passed_on += publishing.references_in(value)
-        return publishing.send(value, write, open_destination)
+        return results.send(value, write, open_destination)
 
     def read(self, ref: Ref, mode: Mode) -> Any:
         return Receiver("the result", self._resolver, self._copies, mode=mode).receive(ref, AS_STORED)

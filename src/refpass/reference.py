@@ -13,9 +13,8 @@ from refpass.errors import ConfigError, CorruptData
 VERSION = 3
 # In XCom a reference stands inside this class of Airflow's serializer, which format version 3 brought.
 XCOM_CLASS, XCOM_VERSION = "refpass.Stored", 3
-# The mark of a reference that a task wrote. One without it is from before that class, and is bare in XCom.
+# A reference without this is from before that class. It is bare in XCom, and its models are stored as plain records.
 RELEASE = "0.3"
-WRITTEN_BY_A_TASK = {"release": RELEASE}
 FULL_BYTES = 2000
 SLIM_BYTES = 300
 _MAX_LINE = 32_768
@@ -59,7 +58,7 @@ class Ref(_Core, total=False):
     also_columns: list[str]  # the fields that are also the names of columns
     conn_id: str
     task: str  # the producer, for messages
-    release: str  # a task wrote it, with this release or a later one; absent before 0.3
+    release: str  # this release or a later one wrote it; absent before 0.3
 
     # How it is stored
     footer: str  # <offset>:<XXH3> of a Parquet file's tail

@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
@@ -180,3 +181,21 @@ def test_mapped_instances_see_the_folders_that_their_files_were_in(tmp_path):
         refpass.task(task_id="again")(regions)(refpass.task(task_id="each")(lambda file: file).expand(file=files))
     run = airflow.run(dag).assert_green()
     assert run.xcom("regions") == run.xcom("plain") == run.xcom("again") == ["north", "south"]
+
+
+@pytest.mark.parametrize("hint", [list[Path], Iterator[Path]])
+def test_an_instance_that_finds_no_file_adds_none(hint, folder):
+    def names(files: hint):
+        return [file.name for file in files]
+
+    with airflow.dag() as dag:
+        find = refpass.task(task_id="find")(lambda pattern: sorted(folder.glob(pattern)))
+        refpass.task(names)(find.expand(pattern=["*.xml", "*.csv"]))
+    assert airflow.run(dag).assert_green().xcom("names") == ["a.csv", "b.csv"]
+
+
+def test_a_generator_that_finds_no_file_maps_to_no_instance(folder):
+    with airflow.dag() as dag:
+        files = refpass.task(task_id="find")(lambda: folder.glob("*.xml"))()
+        refpass.task(task_id="load")(lambda file: 1 / 0).expand(file=files)
+    assert airflow.run(dag).states == {"find": "success", "load": "skipped"}

@@ -124,3 +124,27 @@ def test_a_unit_test_meets_the_refusal_that_a_run_would():
 def test_a_value_that_a_test_wrote_itself_is_passed_as_it_is():
     mine = [object()]
     assert refpass.task(task_id="same")(lambda rows: rows).function(mine) is mine
+
+
+def test_two_consumers_get_all_of_one_generator():
+    rows = refpass.task(task_id="rows")(lambda: (row for row in ROWS)).function()
+    count = refpass.task(task_id="count")(lambda rows: len(rows)).function
+    assert [count(rows), count(rows)] == [5, 5]
+
+
+@pytest.mark.parametrize("container", [list, iter])
+def test_read_selects_from_a_stream_that_a_test_wrote(container):
+    @refpass.task
+    def ids(tables: Annotated[Iterator[pd.DataFrame], refpass.Read(filters=[("id", ">", 2)])]):
+        return [each for table in tables for each in table.id]
+
+    assert ids.function(container([pd.DataFrame(ROWS)])) == [3, 4]
+
+
+def test_a_sample_file_becomes_the_annotated_table(tmp_path):
+    @refpass.task
+    def count(rows: pd.DataFrame):
+        return len(rows)
+
+    pd.DataFrame(ROWS).to_parquet(tmp_path / "rows.parquet")
+    assert count.function(tmp_path / "rows.parquet") == 5

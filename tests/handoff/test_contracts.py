@@ -80,3 +80,54 @@ def test_a_check_cannot_use_up_a_stream_in_a_dict(publish):
 def test_a_check_can_read_what_is_beside_a_stream(publish):
     sent = publish({"rows": iter([GOOD]), "day": "Monday"}, check=lambda result: result["day"] == "Monday")
     assert refpass.load(sent["rows"]).equals(GOOD)
+
+
+@pytest.fixture
+def file(tmp_path):
+    def make(name, text=""):
+        (path := tmp_path / "files" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        return path
+
+    return make
+
+
+EMPTY_FILES = {
+    "a list": lambda file: [file("a.csv"), file("b.csv")],
+    "a dict": lambda file: {"orders": file("a.csv")},
+    "a folder with a marker": lambda file: file("out/_SUCCESS").parent,
+    "a generator": lambda file: (file(name) for name in "ab"),
+}
+
+
+@pytest.mark.parametrize("name", EMPTY_FILES)
+def test_files_without_bytes_are_no_rows(name, publish, file):
+    with pytest.raises(refpass.EmptyData, match="no rows"):
+        publish(EMPTY_FILES[name](file), min_rows=1)
+
+
+@pytest.mark.parametrize("name", EMPTY_FILES)
+def test_nor_are_they_for_the_consumer(name, publish, file):
+    with pytest.raises(refpass.EmptyData, match="no rows"):
+        refpass.load(publish(EMPTY_FILES[name](file)), Annotated[object, refpass.Read(min_rows=1)])
+
+
+def test_an_empty_file_beside_records_is_not_an_empty_result(publish, file):
+    assert refpass.load(publish({"errors": file("a.log"), "rows": [{"n": 1}]}, on_empty="fail"))["rows"] == [{"n": 1}]
+
+
+def test_a_file_that_is_not_flushed_yet_is_not_empty(publish, file):
+    with (path := file("a.csv")).open("w") as opened:
+        opened.write("id")
+        assert refpass.load(publish(path, on_empty="skip"), bytes) == b"id"
+
+
+def test_a_check_sees_each_file_of_a_generator_before_the_next_takes_its_place(publish, file):
+    pages = (file("page.csv", text) for text in ("bad", "good"))
+    with pytest.raises(refpass.CheckFailed):
+        publish(pages, check=lambda paths: [path.read_text() == "good" for path in paths])
+
+
+def test_min_rows_counts_the_lines_of_a_file_that_is_streamed_as_records(publish, file):
+    ref = publish(file("a.jsonl", '{"n": 1}\n' * 3))
+    assert len(list(refpass.load(ref, Annotated[Iterator[dict], refpass.Read(min_rows=3)]))) == 3

@@ -240,3 +240,18 @@ def test_any_model_comes_back_as_deepcopy_copies_it(make_class, seed, through):
     for format in FORMATS:
         for rows in (mixed, alike):
             assert state(through(rows, list[base], format=format)) == state(copy.deepcopy(rows))
+
+
+@attrs.define
+class InCents:
+    cents: int = attrs.field(converter=lambda euros: int(euros) * 100)
+
+
+def test_a_record_goes_through_the_constructor(through):
+    assert [each.cents for each in through([{"cents": "2"}], list[InCents])] == [200]
+
+
+def test_a_model_that_an_early_release_stored_as_a_record_is_not_converted_twice(tmp_path):
+    ref = refpass.save([{"cents": 200}], tmp_path)
+    del ref["release"]
+    assert [each.cents for each in refpass.load(ref, list[InCents])] == [200]

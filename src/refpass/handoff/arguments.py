@@ -63,7 +63,12 @@ class Receiver:
     def receive(self, value: Any, spec: ArgumentSpec, *, logged: bool = True) -> Any:
         started = time.monotonic()
         annotated = [cls for option in (spec, *spec.alternatives) for cls in rebuilding.classes_in(option.hint)]
-        with about(self._subject), classes.wanting(self._mode, annotated):
+        is_early = bool(annotated) and any("release" not in ref for ref in incoming.references(value))
+        with (
+            about(self._subject),
+            classes.wanting(self._mode, annotated),
+            rebuilding.records_of(an_early_release=is_early),
+        ):
             _refuse_none(value, spec)
             data = self._resolve(value, spec)
             is_streamed = isinstance(data, Iterator) and data is not value and not buffers.is_file_class(type(data))
@@ -81,10 +86,13 @@ class Receiver:
     def _count_rows(self, value: Any, data: Any, spec: ArgumentSpec) -> int:
         if id(data) in self._scanned_rows:
             return self._scanned_rows[id(data)]
-        if buffers.is_path(data) and (refs := [each for each in incoming.as_several(value) if is_ref(each)]):
+        refs = [each for each in incoming.as_several(value) if is_ref(each)] if buffers.is_path(data) else []
+        if refs and not any(map(from_files.is_file_or_folder, refs)):  # a file of rows
             return sum(ref["row_count"] for ref in refs)
         if spec.read.min_rows and outline.holds_tables(data) and (inside := walk.find(data, _is_table_of_rows)):
             return sum(map(tables.count_rows, inside))
+        if spec.read.min_rows and (paths := walk.leaves_if_all(data, buffers.is_path)):
+            return sum(map(buffers.count_files, paths))
         return tables.count_entries(data)
 
     def _resolve(self, value: Any, spec: ArgumentSpec) -> Any:
@@ -243,10 +251,11 @@ class Receiver:
         return convert.to_table(pieces, spec, list(labels))
 
     def _as_rows(self, result: Any) -> Any:
-        """Among several results, a dict is one row."""
-        if incoming.is_one_value(result) and result.get("type") == "dict":
-            return [self._open(result).whole()]
-        return [result] if type(result) is dict and not incoming.has_refs(result) else result
+        """Among several results, a record or a named tuple is one row."""
+        if incoming.is_one_value(result) and result.get("type") in ("dict", "object"):
+            result = self._open(result).whole()
+        is_one_row = models.is_record(result) or walk.is_named_tuple(type(result))
+        return [result] if is_one_row and not incoming.has_refs(result) else result
 
     def _scanned(self, results: list[Any], spec: ArgumentSpec) -> Any:
         """The rows of all results as a lazy table. They go to the local disk a batch at a time."""
@@ -284,10 +293,7 @@ class Receiver:
             found = self._list_of_several(list(value), spec)
             return tuple(found) if type(value) is tuple and spec.origin is not list else found
         if incoming.is_data_file(value) and item.shape is not Shape.PATH:
-            pieces = self._rows(value, spec.read).pieces
-            return self._resolve(
-                tables.join(pieces, tables.kind_of(pieces[0])) if pieces[1:] else pieces[0], spec.without_read
-            )
+            return self._resolve(self._data_in_file(value, spec.read), spec.without_read)
         if incoming.has_rows(value) and item.is_table:
             pieces, labels = self._rows(value, item.read)
             if type(pieces[0]) is not list:
@@ -302,17 +308,28 @@ class Receiver:
         data = self._as_stored(value, spec)
         return list(data) if spec.origin is list and isinstance(data, tuple | set | frozenset) else data
 
+    def _data_in_file(self, ref: Ref, read: Read) -> Any:
+        pieces = self._rows(ref, read).pieces
+        return tables.join(pieces, tables.kind_of(pieces[0])) if pieces[1:] else pieces[0]
+
     def _list_of_several(self, results: list[Any], spec: ArgumentSpec) -> list[Any]:
         """The rows of all results if the annotation names rows, and else an item for each result."""
         item = spec.member()
         if item.shape is Shape.PATH:
-            results = [each for result in results for each in (result if incoming.is_files(result) else [result])]
+            results = incoming.one_for_each_file(results)
         if item.is_open or item.shape not in (Shape.RECORD, Shape.OTHER):
             return self._each(results, lambda _, result: self._annotated_member(result, item))
 
         def rows_of(_: object, result: Any) -> Any:
-            has_rows = incoming.has_rows(result) or (item.is_record and incoming.is_data_file(result))
-            return self._member(result, spec) if has_rows else [self._member(result, item)]
+            wanted = spec
+            # Whether these two have rows shows only when they are read.
+            if item.is_record and incoming.is_data_file(result):
+                result, wanted = self._data_in_file(result, spec.read), spec.without_read
+            elif is_ref(result) and "registered" in result:
+                result, wanted = self._member(result, AS_STORED.with_read(spec.read)), spec.without_read
+            return (
+                self._member(result, wanted) if incoming.has_rows(result) else [self._member(result, wanted.member())]
+            )
 
         return list(chain(*self._each(results, rows_of)))
 
@@ -330,6 +347,8 @@ class Receiver:
 
     def _as_iterator(self, value: Any, spec: ArgumentSpec) -> Any:
         item = spec.member()
+        if item.shape is Shape.PATH and (incoming.is_several(value) or incoming.has_rows(value)):
+            return self._items(incoming.one_for_each_file(list(value) if incoming.is_several(value) else [value]), item)
         if not incoming.is_several(value):
             is_iterable = (is_ref(value) and not is_inline(value)) or incoming.has_rows(value)
             return self._items([self._source(value, item)], item) if is_iterable else self._as_stored(value, spec)
@@ -420,7 +439,8 @@ class Receiver:
         first = []
         with suppress(StopIteration):
             first.append(next(items))
-        if self._refs_read and not spec.read.filters:
+        are_rows_known = not spec.read.filters and not any(map(from_files.is_file_or_folder, self._refs_read))
+        if self._refs_read and are_rows_known:
             self._enforce_rows(sum(ref["row_count"] for ref in self._refs_read), spec, may_warn=False)
         if first:
             items = self._counted(put_back(first, items), spec)

@@ -7,7 +7,7 @@ from typing import Any
 from refpass.errors import ConfigError
 from refpass.handoff import from_files, outline
 from refpass.handoff.annotations import ArgumentSpec, Shape
-from refpass.reference import from_line, is_ref
+from refpass.reference import Ref, from_line, is_ref
 from refpass.transfer.files import FILE
 from refpass.values import kinds, tables, walk
 
@@ -51,13 +51,30 @@ def is_data_file(value: Any) -> bool:
     return is_one_value(value) and value.get("type") == FILE and bool(from_files.suffix_of(value))
 
 
-def is_files(value: Any) -> bool:
+def one_for_each_file(results: list[Any]) -> list[Any]:
+    """Lists of files are joined. An empty list counts as one of them, unless it is among tables or records."""
+    others = [each for each in results if has_rows(each) and not _is_files(each) and not _is_empty_list(each)]
+    kept = results if others else [each for each in results if not _is_empty_list(each)]
+    return [each for result in kept for each in (result if _is_files(result) else [result])]
+
+
+def _is_files(value: Any) -> bool:
     """Whether this is a list of references to files or folders."""
     return type(value) is list and bool(value) and all(is_ref(r) and from_files.is_file_or_folder(r) for r in value)
 
 
+def _is_empty_list(value: Any) -> bool:
+    return tables.is_list_type(type_of(value)) and not (value["row_count"] if is_ref(value) else value)
+
+
 def has_refs(value: Any) -> bool:
     return any(FanIn in level.types or outline.has_refs(level) for level in walk.levels(value, strict=False))
+
+
+def references(value: Any) -> list[Ref]:
+    """Those to stored data. FanIn is no plain list, so a walk does not enter it by itself."""
+    found = walk.find(value, lambda item: type(item) is FanIn or is_ref(item)) if has_refs(value) else []
+    return [ref for each in found for ref in (references(list(each)) if type(each) is FanIn else outline.refs(each))]
 
 
 def is_several(value: Any) -> bool:

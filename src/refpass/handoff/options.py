@@ -1,7 +1,7 @@
 """What decides how a result is passed on. This is imported while a DAG is parsed, so it loads little."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -91,6 +91,11 @@ class Write:
     @property
     def is_mapped_over(self) -> bool:
         return self.map_limit is not None
+
+    def without_checks(self) -> "Write":
+        """For a value that has passed them already."""
+        contract = replace(self.output.contract, check=None, promise=None)
+        return replace(self, output=replace(self.output, contract=contract))
 
     @property
     def needs_file(self) -> bool:

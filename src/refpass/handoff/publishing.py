@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 from refpass.handoff import outline, results, separating, validating, xcom
 from refpass.handoff.annotations import ArgumentSpec
 from refpass.handoff.options import RETURN_KEY, Output, Write
-from refpass.reference import WRITTEN_BY_A_TASK, Ref, is_ref
+from refpass.reference import Ref, is_ref
 from refpass.storage import uri
 from refpass.transfer.destination import Destination, WriteOptions
 from refpass.values import models, tables, walk
@@ -43,7 +43,7 @@ class Host(Protocol):
         """With `fixed_path`, it may be the one file that the task's `uri` names."""
 
     def send(self, value: Any, write: Write, open_destination: OpenDestination) -> Any:
-        """As this module's `send`."""
+        """As `results.send`."""
 
     def read(self, ref: Ref, mode: Mode) -> Any: ...
 
@@ -192,18 +192,13 @@ class Publisher:
         if not outline.outermost(attached):
             return attached
         destination = self._host.destination(RETURN_KEY, fixed_path=False)
-        return results.store(attached, destination, WriteOptions(fields=WRITTEN_BY_A_TASK))
-
-
-def send(value: Any, write: Write, open_destination: OpenDestination) -> Any:
-    """Store what must be stored of a task's value. The result has plain references."""
-    return results.send(value, replace(write, fields={**WRITTEN_BY_A_TASK, **write.fields}), open_destination)
+        return results.store(attached, destination, WriteOptions())
 
 
 def store_input(value: Any, destination: Destination) -> Ref:
     """A file for a small value, made by the reader that asks for its reference."""
     with destination.undone_on_error():
-        return results.store_as_one(value, destination, WriteOptions(fields=WRITTEN_BY_A_TASK))
+        return results.store_as_one(value, destination, WriteOptions())
 
 
 def references_in(value: Any) -> list[Ref]:

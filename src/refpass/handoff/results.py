@@ -16,7 +16,7 @@ from refpass.errors import ConfigError, EmptyData, LossyValue, spooling
 from refpass.formats.protocol import Batch
 from refpass.handoff import outline, separating
 from refpass.handoff.contracts import Contract, rows_text
-from refpass.handoff.options import Write
+from refpass.handoff.options import Output, Write
 from refpass.handoff.outline import Container, Items, Part
 from refpass.reference import Ref, is_ref
 from refpass.storage import threads
@@ -62,7 +62,7 @@ def _send_lazy(value: Any, write: Write, open_destination: Callable[[], Destinat
                 value = tables.kind_of(value).saved(value, Path(folder, "result"))
             contract.enforce_rows(tables.count_rows(value), write.subject, quiet=True)
             contract.enforce_check(value)
-            write = replace(write, output=replace(write.output, contract=replace(contract, check=None, promise=None)))
+            write = write.without_checks()
         value = _computed(value, exact=write.output.exact)
         return _send(value, value, write, open_destination)
 
@@ -94,8 +94,8 @@ def _send(value: Any, returned: Any, write: Write, open_destination: Callable[[]
         return value
 
     if isinstance(value, Iterator) and not isinstance(value, _Pieces):
-        value = _stream_or_files(value, open_destination, _options(write))
-        returned = [part.value for part in value] if type(value) is list else value
+        value = returned = _stream_or_files(value, write, open_destination)
+        write = write.without_checks() if type(value) is list else write
     if not isinstance(value, Iterator):
         _check(value, returned, write)
         value = outline.of_result(value, write)
@@ -119,10 +119,12 @@ def _send(value: Any, returned: Any, write: Write, open_destination: Callable[[]
     return sent
 
 
-def _stream_or_files(items: Iterator[Any], open_destination: Callable[[], Destination], options: WriteOptions) -> Any:
-    """A generator of paths is a list of files. Each is stored as it comes, since the next may take its place."""
+def _stream_or_files(items: Iterator[Any], write: Write, open_destination: Callable[[], Destination]) -> Any:
+    """A generator of paths is a list of files. Each is checked and stored at once, as the next may take its place."""
     first = list(islice(items, 1))
-    is_of_paths = options.exact and any(map(buffers.is_path, first))
+    if not first and write.is_mapped_over and not write.output.chunk_rows:
+        return []
+    is_of_paths = write.output.exact and any(map(buffers.is_path, first))
     items = batches.put_back(first, items)
     if not is_of_paths:
         return map(private.refuse_names, items)
@@ -133,7 +135,8 @@ def _stream_or_files(items: Iterator[Any], open_destination: Callable[[], Destin
         if not buffers.is_path(path):
             raise LossyValue(f"the stream yields a {tables.type_of(path)} after a Path. Yield only paths.")
         parts.append(Part(path))
-        store(parts[-1], destination, replace(options, slim=True))
+        store(parts[-1], destination, replace(_options(write), slim=True))
+        write.output.contract.enforce_check([path])
     return parts
 
 
@@ -144,19 +147,28 @@ def _options(write: Write, **fields: object) -> WriteOptions:
 
 
 def _check(value: Any, returned: Any, write: Write) -> None:
-    """The rules about rows apply to each table of a container, and else to the value itself."""
     contract = write.output.contract
-    has_members = outline.holds_tables(value, or_refs=True) and not write.output.chunk_rows
-    members = walk.find(value, _has_own_rows) if has_members else []
-    for each in filterfalse(outline.is_stream, members or [value]):  # a stream's rows are known once it is stored
-        if isinstance(each, Part):
-            each = returned if hasattr(returned, "shape") else each.value
-        contract.enforce_rows(each.get("row_count", 1) if is_ref(each) else tables.count_entries(each), write.subject)
+    for rows in _row_counts(value, returned, write):
+        contract.enforce_rows(rows, write.subject)
     if contract.has_checks:
         with buffers.positions_kept(part.value for part in outline.outermost(value)):
             contract.enforce_check(value if tables.is_table(value) else _with_streams_held_back(returned))
     if write.drift:
         write.drift.enforce(value, write.subject)
+
+
+def _row_counts(value: Any, returned: Any, write: Write) -> Iterator[int]:
+    """The rules about rows apply to each table of a container, to files together, and else to the value itself."""
+    if not write.output.chunk_rows and (paths := walk.leaves_if_all(value, _is_a_returned_path)):
+        unfinished.flush(part.value for part in paths)
+        yield sum(part.written["row_count"] if part.written else buffers.count_files(part.value) for part in paths)
+        return
+    has_members = outline.holds_tables(value, or_refs=True) and not write.output.chunk_rows
+    members = walk.find(value, _has_own_rows) if has_members else []
+    for each in filterfalse(outline.is_stream, members or [value]):  # a stream's rows are known once it is stored
+        if isinstance(each, Part):
+            each = returned if hasattr(returned, "shape") else each.value
+        yield each.get("row_count", 1) if is_ref(each) else tables.count_entries(each)
 
 
 def _with_streams_held_back(returned: Any) -> Any:
@@ -265,9 +277,13 @@ def store(outlined: Any, destination: Destination, options: WriteOptions) -> Any
     return outline.fill(outlined)
 
 
+def _is_a_returned_path(item: object) -> bool:
+    """One that a `dump` made has fields, and is not."""
+    return isinstance(item, Part) and buffers.is_path(item.value) and not item.fields
+
+
 def _keeps_its_place(part: Part, options: WriteOptions) -> bool:
-    """A file that the task returned does. One that a `dump` made has fields, and does not."""
-    return buffers.is_path(part.value) and options.exact and not part.fields
+    return options.exact and _is_a_returned_path(part)
 
 
 def _write_container(filled: Any, destination: Destination, options: WriteOptions, name: str) -> Ref:
@@ -343,7 +359,9 @@ def store_as_one(value: Any, destination: Destination, options: WriteOptions) ->
     elif not isinstance(value, Part):
         value = prepare(value)
     if isinstance(value, Iterator):
-        value = _stream_or_files(value, lambda: destination, options)
+        value = _stream_or_files(
+            value, Write("", Output(format=options.format, exact=options.exact)), lambda: destination
+        )
 
     if outline.holds_tables(value):
         contents = store(outline.as_one(value).value, destination, replace(options, format=None))

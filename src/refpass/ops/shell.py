@@ -66,9 +66,8 @@ def _refuse_other_format(ref: Ref, target: Path) -> None:
 def put(path: str, location: Location, suffix: str, opener: Opener) -> Ref:
     stem = location.uri if suffix else uris.join(location.uri, _stem())
     destination = Destination(opener(location), stem, suffix, os.environ.get("AIRFLOW_CTX_TASK_ID"))
-    options = WriteOptions(fields=reference.WRITTEN_BY_A_TASK if destination.task else {})
     with destination.undone_on_error():
-        return results.store_as_one(Part(Path(path).expanduser()), destination, options)
+        return results.store_as_one(Part(Path(path).expanduser()), destination, WriteOptions())
 
 
 def _stem() -> str:

@@ -83,6 +83,7 @@ class Destination:
 
     def reference(self, options: WriteOptions, stats: WriteStats, **fields: object) -> Ref:
         fields |= {"conn_id": self.conn_id or self.store.conn_id, "task": self.task, **options.fields}
+        fields["release"] = reference.RELEASE
         budget = reference.SLIM_BYTES if options.slim else reference.FULL_BYTES
         return reference.build(fields, stats.schema, budget, stats.version)
 

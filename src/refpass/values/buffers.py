@@ -61,7 +61,7 @@ def build_buffer(data: bytes, ref: Any) -> io.BytesIO | io.StringIO:
 
 
 def count_files(path: Path) -> int:
-    """What counts as the rows of a path: the files in a folder, or 1 for a file that is not empty."""
-    if os.path.isdir(path):
-        return sum(len(files) for _, _, files in os.walk(path))
-    return int(not os.path.isfile(path) or os.path.getsize(path) > 0)
+    """What counts as the rows of a path: the files that have bytes. What is no file counts, and is refused later."""
+    in_folder = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
+    files = in_folder if os.path.isdir(path) else [str(path)]
+    return sum(not os.path.isfile(file) or os.path.getsize(file) > 0 for file in files)

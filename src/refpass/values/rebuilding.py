@@ -4,8 +4,9 @@ import dataclasses
 import enum
 import typing
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import lru_cache
 from importlib import import_module
 from itertools import starmap
@@ -18,6 +19,17 @@ from refpass.values.models import fields, is_model, is_pydantic
 from refpass.values.type_names import type_name
 
 _hints_of = lru_cache(maxsize=256)(annotations.of_class)
+_may_be_built_already = ContextVar("refpass_may_be_built_already", default=False)
+
+
+@contextmanager
+def records_of(*, an_early_release: bool) -> Iterator[None]:
+    """Before 0.3, a model was stored as a plain record. Its converters and `__post_init__` must not count twice."""
+    token = _may_be_built_already.set(an_early_release)
+    try:
+        yield
+    finally:
+        _may_be_built_already.reset(token)
 
 
 def classes_in(hint: Any) -> list[type]:
@@ -221,8 +233,9 @@ def _build(record: Any, cls: Any) -> Any:
             raise TypeError(f"it has no field {brief(min(extra, key=str))}")
         values = {name: rebuild(item, known.get(name, Any)) for name, item in record.items()}
         model = cls(**{alias: item for name, item in values.items() if (alias := names[name])})
-        for name, item in values.items():  # a record of release 0.2 has been through __post_init__ already
-            object.__setattr__(model, name, item)
+        for name, item in values.items():
+            if not names[name] or _may_be_built_already.get():
+                object.__setattr__(model, name, item)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise LossyValue(
             f"a {type_name(type(record))} does not fit {cls.__name__} ({_reason(error)}). "

@@ -145,6 +145,18 @@ def find(value: Any, is_target: Callable[[Any], bool]) -> list[Any]:
     return found
 
 
+def leaves_if_all(value: Any, is_wanted: Callable[[Any], bool]) -> list[Any]:
+    """All that is no container in a value, if each of these is wanted. The search ends at the first that is not."""
+    found = []
+    for level in levels(value, strict=False):
+        for item in level.items:
+            if not is_container(type(item)):
+                if not is_wanted(item):
+                    return []
+                found.append(item)
+    return found
+
+
 Opener = Callable[[type], Callable[[Any], Iterable[Any]] | None]
 
 

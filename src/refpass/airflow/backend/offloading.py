@@ -17,7 +17,7 @@ from refpass.airflow.dag.spec import output_of
 from refpass.airflow.runtime import generators, running, sending
 from refpass.airflow.serializer import REFUSED, Trial
 from refpass.errors import LossyValue, about
-from refpass.handoff import outline, publishing, separating, xcom
+from refpass.handoff import outline, publishing, results, separating, xcom
 from refpass.handoff.contracts import Contract
 from refpass.handoff.options import Output, Write
 from refpass.handoff.publishing import Sent
@@ -106,7 +106,7 @@ def _store(delivered: Any, trial: Trial, write: Write, row: Row, context: Contex
     if is_passable and not _is_stored_exactly(delivered) and trial.row_bytes is not None:
         return through_airflow()
     try:
-        return publishing.send(trial.value if delivered is REFUSED else delivered, write, open_destination)
+        return results.send(trial.value if delivered is REFUSED else delivered, write, open_destination)
     except LossyValue:
         if trial.row_bytes is not None:
             return through_airflow()

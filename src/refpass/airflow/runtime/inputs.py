@@ -1,6 +1,5 @@
 """A running task's arguments, as Airflow hands them over, made into what their annotations ask for."""
 
-from collections.abc import Iterator
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,7 +12,7 @@ from refpass.airflow.history.previous import Earlier, Previous, way_out
 from refpass.airflow.runtime import origins, reading, record, rendering, restarting, unit_tests
 from refpass.airflow.stored import Stored
 from refpass.errors import ConfigError, MissingData, about
-from refpass.handoff import annotations, incoming, inputs_record, outline
+from refpass.handoff import annotations, incoming, inputs_record
 from refpass.handoff.annotations import AS_STORED, ArgumentSpec
 from refpass.handoff.arguments import Receiver
 from refpass.handoff.incoming import FanIn, Given
@@ -142,7 +141,7 @@ class TaskInputs:
         if not may_be_converted or wanted.is_open:
             return None
         with stored.references_kept():
-            refs = list(_stored_references(self._as_in_xcom(value)))
+            refs = incoming.references(self._as_in_xcom(value))
         return None if all(ref.get("keep_type") for ref in refs) else wanted.without_validation()
 
     def _receive_plain(self, what: str, value: Any, wanted: ArgumentSpec | None) -> Any:
@@ -283,13 +282,6 @@ def _holds_results(declared: Any) -> bool:
 def _holds_stand_ins(value: Any) -> bool:
     types = {cls for level in walk.levels(value, strict=False) for cls in level.types}
     return any(cls in (Stored, FanIn) or xcoms.is_lazy_results(cls) or xcoms.is_lazy_view(cls) for cls in types)
-
-
-def _stored_references(value: Any) -> Iterator[Ref]:
-    """FanIn is no plain list, so a walk does not enter it by itself."""
-    yield from outline.refs(value)
-    for fan_in in walk.find(value, lambda item: type(item) is FanIn):
-        yield from _stored_references(list(fan_in))
 
 
 def _is_field_of_a_reference(item: Any) -> bool:

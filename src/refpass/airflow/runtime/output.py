@@ -14,7 +14,7 @@ from refpass.airflow.dag import graph
 from refpass.airflow.runtime import reading, running, sending, uri_template
 from refpass.airflow.serializer import Trial
 from refpass.errors import ConfigError, LossyValue, about
-from refpass.handoff import key_order, outline, publishing
+from refpass.handoff import key_order, outline, publishing, results
 from refpass.handoff.annotations import AS_STORED, ArgumentSpec
 from refpass.handoff.arguments import Receiver
 from refpass.handoff.contracts import Skip
@@ -153,7 +153,7 @@ class TaskOutput:
 
     def send(self, value: Any, write: Write, open_destination: OpenDestination) -> Any:
         try:
-            sent = publishing.send(xcoms.as_list_if_lazy(value), write, open_destination)
+            sent = results.send(xcoms.as_list_if_lazy(value), write, open_destination)
         except LossyValue:
             trial = Trial(value)
             if write.needs_file or write.output.chunk_rows or not write.output.exact or not trial.is_unchanged():

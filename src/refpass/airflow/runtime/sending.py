@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from refpass import reference
 from refpass.airflow import connections, settings, stored
 from refpass.airflow.compat import Context, TaskInstance, xcoms
 from refpass.airflow.compat.runs import Runs
@@ -51,7 +50,7 @@ def send_through_airflow(trial: Trial, write: Write, open_destination: OpenDesti
     assert trial.row_bytes is not None
     if len(trial.row_bytes) <= xcom.INLINE_BYTES:
         return trial.value
-    fields = {**reference.WRITTEN_BY_A_TASK, **write.fields, "serde": True}
+    fields = {**write.fields, "serde": True}
     return results.store(outline.Part(trial.row_bytes), open_destination(), WriteOptions(fields=fields))
 
 

@@ -4,12 +4,13 @@ import atexit
 import shutil
 import tempfile
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from functools import cache
+from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from refpass.handoff import results
+from refpass.handoff import results, separating
 from refpass.handoff.annotations import ArgumentSpec
 from refpass.handoff.options import Output, Write
 from refpass.storage import opening, uri
@@ -18,6 +19,7 @@ from refpass.values import walk
 
 # Nothing but its identity tells a result from a value that a test wrote by hand, which stays as it is.
 _results: deque[tuple[Any, Output]] = deque(maxlen=32)
+_used_up: deque[tuple[Any, Any]] = deque(maxlen=32)  # streams, each with what a second consumer gets for it
 
 
 def note(result: Any, output: Output) -> None:
@@ -26,17 +28,29 @@ def note(result: Any, output: Output) -> None:
 
 
 def as_in_xcom(argument: Any, wanted: ArgumentSpec) -> Any:
-    """The argument with each result in it stored. A generator that is to be a table or a list counts as one too."""
+    """The argument with each result in it stored."""
     outputs = {id(result): output for result, output in _results}
-    if isinstance(argument, Generator) and wanted.takes_rows and not wanted.is_stream:
+    if _stands_for_a_result(argument, wanted):
         outputs.setdefault(id(argument), Output())
     if not any(id(each) in outputs for level in walk.levels(argument, strict=False) for each in level.items):
         return argument
 
     def send(result: Any) -> Any:
-        return results.send(result, Write("the result", outputs[id(result)]), _destination)
+        if stored := [sent for stream, sent in _used_up if stream is result]:
+            return stored[0]
+        sent = results.send(result, Write("the result", outputs[id(result)]), _destination)
+        if separating.holds_streams(result):
+            _used_up.append((result, sent))
+        return sent
 
     return walk.replace(argument, lambda each: id(each) in outputs, send)
+
+
+def _stands_for_a_result(argument: Any, wanted: ArgumentSpec) -> bool:
+    """Whether a value that a test wrote by hand becomes what its annotation asks for only by way of a store."""
+    if wanted.is_stream:
+        return wanted.read.narrows and isinstance(argument, list | Iterator | Path)
+    return wanted.takes_rows and isinstance(argument, Generator | Path)
 
 
 def _destination() -> Destination:
