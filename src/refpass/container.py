@@ -33,6 +33,7 @@ from refpass.storage.store import log
 from refpass.transfer import inline, private
 from refpass.transfer.copies import Copies
 from refpass.transfer.destination import Destination
+from refpass.values import walk
 from refpass.values.classes import Mode
 
 
@@ -147,9 +148,10 @@ class _Call:
 
 def _fetched(sent: Any) -> Any:
     """What was too large for the container's environment, the worker has put into the store."""
-    if not job.is_marked(sent, job.STORED):
-        return sent
-    return Resolver(opening.open_store).resolve(sent[job.STORED]).whole()
+    resolver = Resolver(opening.open_store)
+    return walk.replace(
+        sent, partial(job.is_marked, mark=job.STORED), lambda each: resolver.resolve(each[job.STORED]).whole()
+    )
 
 
 @contextmanager

@@ -138,6 +138,20 @@ def test_large_values_of_plain_tasks_do_not_go_through_the_environment(engine):
     assert len(engine.specs[0]) < 30_000
 
 
+def test_a_secret_beside_a_large_value_is_not_stored(store, setenv):
+    setenv({"AIRFLOW_VAR_DB_PASSWORD": "open-sesame"})
+
+    def log_in(job):
+        return [len(job["login"]["password"]), len(job["login"]["ids"])]
+
+    with airflow.dag() as dag:
+        ids = task(task_id="ids")(lambda: list(range(10_000)))()
+        seen = taken(served(log_in)({"login": {"password": "{{ var.value.db_password }}", "ids": ids}}))
+    airflow.run(dag).assert_green()
+    assert seen == [[11, 10_000]]
+    assert store.files() and not [file for file in store.files() if b"open-sesame" in store.fs.cat(file)]
+
+
 def test_a_list_of_results_is_joined_as_on_a_worker():
     def join(ids: list[int]):
         return ids

@@ -87,11 +87,15 @@ def test_credentials_withdrawn_between_producer_and_consumer(minio, monkeypatch)
         ("{{ ti.__class__.__mro__ }}/", "unsafe"),
         ("{{ params.climb }}/a.parquet", "climbs"),
         ("{{ params.nothing }}/", "None"),
+        ("{{ params.empty }}.parquet", "without a name"),
+        ("{ ds }/a.parquet", "four in an f-string"),
+        ("{run_id}/{{ ds }}/a.parquet", "run_id in single braces"),
         ("a.csv", "does not write '.csv'"),
     ],
 )
 def test_a_bad_template_is_a_config_error(template, reason, tmp_path):
-    run, _ = hand_off(f"{tmp_path}/out/{template}", dag_options={"params": {"climb": "../in", "nothing": None}})
+    params = {"climb": "../in", "nothing": None, "empty": ""}
+    run, _ = hand_off(f"{tmp_path}/out/{template}", dag_options={"params": params})
     assert run.error("make").startswith("ConfigError")
     assert reason in run.error("make")
     assert not list(tmp_path.rglob("a.*"))
@@ -122,8 +126,23 @@ def test_a_mapped_task_needs_its_own_exact_place(tmp_path):
         for name, template in {"shared": "all", "indexed": "{{ map_index }}", "named": "{{ args.items }}"}.items():
             refpass.task(f"{tmp_path}/{template}.json", task_id=name)(lambda items: [items]).expand(items=["a", "b"])
     run = airflow.run(dag)
-    assert "every instance" in run.error("shared[0]")
+    assert "several instances" in run.error("shared[0]")
     assert sorted(path.name for path in tmp_path.glob("*.json")) == ["0.json", "1.json", "a.json", "b.json"]
+
+
+@pytest.mark.parametrize(("years", "files"), [([2025, 2026], []), ([2026], ["BR.json", "JP.json"])])
+def test_a_fixed_path_needs_each_argument_that_varies(years, files, tmp_path):
+    with airflow.dag() as dag:
+        export = refpass.task(f"{tmp_path}/{{{{ args.country }}}}.json", task_id="export")(lambda country, year: [year])
+        export.expand(country=["BR", "JP"], year=years)
+    run = airflow.run(dag)
+    assert sorted(path.name for path in tmp_path.glob("*.json")) == files
+    assert files or "{{ args.year }}" in run.error("export[0]")
+
+
+def test_braces_that_name_nothing_of_the_context_are_text(tmp_path):
+    run, _ = hand_off(f"{tmp_path}/{{draft}}/a.parquet")
+    assert run.assert_green().xcom("make")["path"] == f"{tmp_path}/{{draft}}/a.parquet"
 
 
 def test_an_exact_place_takes_one_value(tmp_path):

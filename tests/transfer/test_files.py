@@ -7,6 +7,7 @@ import os
 import socket
 import urllib.request
 from collections.abc import Iterator
+from datetime import date
 from pathlib import Path
 from typing import Annotated
 
@@ -248,6 +249,39 @@ def test_get_does_not_give_parquet_the_name_of_another_format(name, cli, base, t
     table = json.dumps(refpass.save(pd.DataFrame(ROWS), base))
     assert "End -o in .parquet" in cli("get", table, "-o", tmp_path / name, code=2)
     assert not (tmp_path / name).exists()
+
+
+def test_get_joins_a_table_that_is_stored_in_parts(cli, base, tmp_path):
+    ref = refpass.save((pd.DataFrame({"n": [n]}) for n in range(3)), base)
+    cli("get", json.dumps(ref), "-o", tmp_path / "table.parquet")
+    assert ref["parts"] and pd.read_parquet(tmp_path / "table.parquet").n.tolist() == [0, 1, 2]
+
+
+def test_get_joins_chunks_of_bytes(cli, base, tmp_path):
+    cli("get", json.dumps(refpass.save(iter([b"id\n", b"1\n"]), base)), "-o", tmp_path / "ids.csv")
+    assert (tmp_path / "ids.csv").read_text() == "id\n1\n"
+
+
+def test_get_gives_records_without_tags(cli, base, tmp_path):
+    cli("get", json.dumps(refpass.save([{"day": date(2026, 1, 2)}], base)), "-o", tmp_path / "days.json")
+    assert json.loads((tmp_path / "days.json").read_text()) == [{"day": "2026-01-02"}]
+
+
+def test_get_replaces_a_file(cli, base, tmp_path):
+    (tmp_path / "a.bin").write_bytes(b"yesterday")
+    cli("get", json.dumps(refpass.save(b"today", base)), "-o", tmp_path / "a.bin")
+    assert (tmp_path / "a.bin").read_bytes() == b"today"
+
+
+def test_get_does_not_replace_a_pipe(cli, base, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    assert "writes only files" in cli("get", json.dumps(refpass.save(b"a", base)), "-o", tmp_path / "pipe", code=2)
+
+
+def test_get_takes_the_line_of_put_after_tojson(cli, base, tmp_path):
+    (tmp_path / "a.csv").write_text("id")
+    cli("get", json.dumps(cli("put", tmp_path / "a.csv").strip()), "-o", tmp_path / "b.csv")
+    assert (tmp_path / "b.csv").read_text() == "id"
 
 
 def test_get_does_not_hide_a_folder_inside_its_earlier_copy(cli, folder, base, tmp_path):

@@ -22,6 +22,7 @@ from refpass.handoff.annotations import AS_STORED
 from refpass.handoff.job import OutputPlan, Plan, Report, Target
 from refpass.handoff.options import Write
 from refpass.handoff.publishing import Published, Sent
+from refpass.reference import is_ref
 from refpass.storage import opening
 from refpass.storage.store import log
 from refpass.storage.uri import Location
@@ -31,6 +32,7 @@ from refpass.values import kinds, tables, walk
 
 # Airflow sends all arguments in one environment variable, in base64, and Linux allows it 128 KiB.
 _ARGUMENT_BYTES = 64 * 2**10
+_SMALL_MEMBER_BYTES, _FEW_MEMBERS = 4 * 2**10, 10
 _OWN_CREDENTIALS = "A container uses its own credentials and endpoint, and not Airflow's connections."
 
 
@@ -125,8 +127,21 @@ class _Call:
         return self._stored_if_large(marked, room)
 
     def _stored_if_large(self, value: Any, room: int) -> Any:
-        if not xcom.surely_exceeds(value, room) and len(repr(value).encode(errors="replace")) <= room:
+        """Of a container, only its few large members are stored, since a small one may be a rendered secret."""
+        if _fits(value, room):
             return value
+        members = list(walk.members(value)) if type(value) in walk.CONTAINERS and not is_ref(value) else []
+        small = [each for each in members if _fits(each, _SMALL_MEMBER_BYTES)]
+        large = len(members) - len(small)
+        if 0 < large <= _FEW_MEMBERS and _fits(small, room // 2):
+            share = room // 2 // large
+            return walk.with_members(
+                value,
+                (each if _fits(each, _SMALL_MEMBER_BYTES) else self._stored_if_large(each, share) for each in members),
+            )
+        return self._stored(value)
+
+    def _stored(self, value: Any) -> Any:
         location = sending.base_for(self._ti)
         destination = sending.destination(xcoms.row_of(self._ti, "input"), self._ti.try_number, location)
         with suppress(LossyValue):  # Airflow's pickle may still carry it
@@ -198,6 +213,10 @@ class _Call:
                     "Set [refpass] base_uri to a bucket, or mount the folder in the container at the same path. "
                     + _OWN_CREDENTIALS
                 ) from None
+
+
+def _fits(value: Any, room: int) -> bool:
+    return not xcom.surely_exceeds(value, room) and len(repr(value).encode(errors="replace")) <= room
 
 
 def _target(location: Location, suffix: str) -> Target:

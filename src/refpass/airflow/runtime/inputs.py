@@ -13,7 +13,7 @@ from refpass.airflow.runtime import origins, reading, record, rendering, restart
 from refpass.airflow.stored import Stored
 from refpass.errors import ConfigError, MissingData, about
 from refpass.handoff import annotations, incoming, inputs_record
-from refpass.handoff.annotations import AS_STORED, ArgumentSpec
+from refpass.handoff.annotations import AS_STORED, ArgumentSpec, Scan
 from refpass.handoff.arguments import Receiver
 from refpass.handoff.incoming import FanIn, Given
 from refpass.handoff.options import UNPACKED_FIELDS
@@ -43,7 +43,8 @@ class TaskInputs:
             if not self._is_from_the_context(name, value, own=own):
                 with about(self._subject(f"argument {name!r}")):
                     wanted = signatures.wanted_for(spec.function, name, spec.local_names)
-                    if wanted.is_stream and own and tasks.runs_in_subprocess(type(self._context["ti"].task)):
+                    is_read_later = wanted.is_stream or wanted.scan in (Scan.READER, Scan.DUCKDB)
+                    if is_read_later and own and tasks.runs_in_subprocess(type(self._context["ti"].task)):
                         raise ConfigError("a stream cannot reach a subprocess. Annotate it as a table or a list.")
                     pending[name] = self._gather(value, wanted, name if own else None)
         self._push_record(spec.function, {name: named[name] for name in pending})

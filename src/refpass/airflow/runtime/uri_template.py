@@ -9,12 +9,14 @@ from jinja2 import StrictUndefined, meta
 
 from refpass import formats
 from refpass.airflow import templates
-from refpass.airflow.compat import Context
+from refpass.airflow.compat import Context, tasks, xcoms
 from refpass.errors import ConfigError, brief
-from refpass.handoff.options import is_template
+from refpass.handoff.options import UNPACKED_FIELDS, is_template
 from refpass.storage import names, uri
 from refpass.storage.uri import Location
 
+_JINJA = r"(?s)\{\{.*?\}\}|\{%.*?%\}"
+_FROM_THE_INSTANCE = ("dag_id", "task_id", "map_index", "try_number")
 _NEED_A_DATE = re.compile(r"\b(ds|ts|logical_date|data_interval_\w+)(_nodash\w*)?\b")
 # Where a suffix comes from a value, only these and those of the formats make the URI a fixed file path.
 _FILE_SUFFIXES = """
@@ -27,6 +29,7 @@ _FILE_SUFFIXES = """
 
 def render(template: str, context: Context, arguments: Mapping[str, Any]) -> tuple[Location, str]:
     """The location, and its suffix if it is a fixed file path."""
+    _refuse_single_braces(template, context)
     text = _text(template, context, arguments) if is_template(template) else template
     fixed = re.split(r"\{[{%#]", template)[0]
     if is_template(template) and ".." in text[fixed.rfind("/") + 1 :].split("/"):
@@ -35,17 +38,40 @@ def render(template: str, context: Context, arguments: Mapping[str, Any]) -> tup
     # The dot in a DAG id or a host name starts no suffix.
     if not template.rstrip().lower().endswith(suffix) and suffix not in (*formats.by_suffix(), *_FILE_SUFFIXES):
         suffix = ""
-    if suffix and context["ti"].map_index >= 0 and not re.search(r"\{[{%][^}]*\b(map_index|args)\b", template):
-        raise ConfigError(
-            f"every instance of this mapped task would write {location.uri}. "
-            "Put {{ map_index }} or {{ args.<name> }} in the URI, or give a prefix, which ends in '/'."
-        )
+    if re.search(r"\}\}\.\w+$", template.rstrip()) and re.search(r"/\.\w+$", text.rstrip()):
+        raise ConfigError(f"the URI {_shown(template)} became {_shown(text)}, a file without a name. Fix that value.")
+    if suffix and context["ti"].map_index >= 0:
+        _refuse_shared_file(template, location, context)
     return location, suffix
+
+
+def _refuse_single_braces(template: str, context: Context) -> None:
+    """They are what an f-string leaves of a template, and every run would then write to one place."""
+    for name in re.findall(r"\{\s*(\w+)[^{}]*\}", re.sub(_JINJA, "", template)):
+        if name in (*_FROM_THE_INSTANCE, "args") or name in context or _NEED_A_DATE.fullmatch(name):
+            raise ConfigError(
+                f"the URI {_shown(template)} has {name} in single braces, which is not rendered. "
+                "Write two on each side, or four in an f-string."
+            )
+
+
+def _refuse_shared_file(template: str, location: Location, context: Context) -> None:
+    """`expand` makes an instance for each combination of its arguments, so the URI needs them all."""
+    words = set(re.findall(r"\w+", " ".join(re.findall(_JINJA, template))))
+    expansion = tasks.expansion(context["dag"].get_task(context["ti"].task_id))
+    arguments = expansion.items() if isinstance(expansion, dict) else ()
+    varying = [name for name, values in arguments if xcoms.is_xcom_arg(values) or len(values) > 1]
+    lacking = [name for name in varying if name not in words and name not in UNPACKED_FIELDS]
+    if "map_index" not in words and ("args" not in words or lacking):
+        raise ConfigError(
+            f"several instances of this mapped task would write {location.uri}. Put {{{{ map_index }}}} or "
+            f"{{{{ args.{next(iter(lacking), '<name>')} }}}} in the URI, or give a prefix, which ends in '/'."
+        )
 
 
 def _text(template: str, context: Context, arguments: Mapping[str, Any]) -> str:
     ti = context["ti"]
-    added = {name: getattr(ti, name) for name in ("dag_id", "task_id", "map_index", "try_number")}
+    added = {name: getattr(ti, name) for name in _FROM_THE_INSTANCE}
     added["args"] = SimpleNamespace(**arguments)  # on a dict, `args.items` would be its method
     is_remote = "://" in template and not template.startswith("file:")
 
