@@ -3,6 +3,8 @@
 import datetime as dt
 import pickle
 import subprocess
+import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
@@ -163,3 +165,15 @@ def test_an_environment_without_pyarrow_gets_airflows_pickle(python_of):
         bare = task.external_python(python=str(python_of("bare")), expect_airflow=False)(names_of)
         refpass.inputs(bare)(refpass.task(task_id="rows")(lambda: [{"name": "tea"}])())
     assert airflow.run(dag).assert_green().xcom("names_of") == ["tea"]
+
+
+@pytest.mark.parametrize("hint", [Iterator[dict], pa.RecordBatchReader])
+def test_a_stream_is_refused_before_the_subprocess_starts(hint):
+    def count(rows):
+        return len(list(rows))
+
+    count.__annotations__["rows"] = hint
+    with airflow.dag() as dag:
+        rows = refpass.task(task_id="rows")(lambda: [{"n": 1}])()
+        refpass.inputs(task.external_python(python=sys.executable)(count))(rows)
+    assert "a stream cannot reach a subprocess" in airflow.run(dag).error("count")
