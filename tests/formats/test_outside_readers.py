@@ -2,6 +2,7 @@
 
 import datetime as dt
 import json
+from collections.abc import Iterator
 from decimal import Decimal
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pandas as pd
 import pytest
 
 import refpass
+from refpass.storage import names
 
 ROWS = [
     {"id": 1, "x": 0.5, "name": "a", "kind": "p", "day": dt.date(2026, 1, 31), "price": Decimal("1.50"), "n": 7},
@@ -89,3 +91,43 @@ def test_bytes_are_stored_verbatim_under_any_suffix(tmp_path):
 def test_a_format_that_cannot_be_written_is_refused(name, format, reason, tmp_path):
     with pytest.raises(refpass.ConfigError, match=reason):
         refpass.save([{"id": 1}], f"{tmp_path}/{name}", format=format)
+
+
+PIECES_THAT_DIFFER = {
+    "integers, then floats": [[{"x": 10}], [{"x": 10.4}]],
+    "missing, then text": [[{"x": None}], [{"x": "a"}]],
+    "longer decimals": [[{"x": Decimal("1.5")}], [{"x": Decimal("100.125")}]],
+    "inside a list": [[{"x": [1]}], [{"x": [1.5]}]],
+}
+
+
+@pytest.mark.parametrize("exact", [True, False])
+@pytest.mark.parametrize("table", [list, pd.DataFrame])
+@pytest.mark.parametrize("case", PIECES_THAT_DIFFER)
+def test_duckdb_keeps_the_values_of_pieces_that_differ(case, table, exact, tmp_path):
+    pieces = PIECES_THAT_DIFFER[case]
+    ref = refpass.save(map(table, pieces), tmp_path, format="parquet", exact=exact)
+    assert with_duckdb(ref["path"]) == [row for piece in pieces for row in piece]
+
+
+def test_a_column_of_a_later_piece_is_never_dropped(tmp_path):
+    ref = refpass.save(iter([pd.DataFrame({"id": [1]}), pd.DataFrame({"id": [2], "note": "a"})]), tmp_path)
+    assert with_pandas(ref["path"]) == [{"id": 1, "note": None}, {"id": 2, "note": "a"}]
+    with pytest.raises(pytest.importorskip("duckdb").Error, match="union_by_name"):
+        with_duckdb(ref["path"])
+
+
+def test_text_after_numbers_stays_text(tmp_path):
+    ref = refpass.save(iter([pd.DataFrame({"zip": [7]}), pd.DataFrame({"zip": ["007"]})]), tmp_path)
+    assert with_duckdb(ref["path"]) == [{"zip": "7"}, {"zip": "007"}]
+
+
+def test_the_file_for_other_tools_is_no_piece_and_is_known_as_ours(tmp_path):
+    ref = refpass.save(iter([pd.DataFrame({"x": [10]}), pd.DataFrame({"x": [10.4]})]), tmp_path)
+    assert [str(piece.x.dtype) for piece in refpass.load(ref, Iterator[pd.DataFrame])] == ["int64", "float64"]
+    assert [names.recognize(str(file)).stem for file in Path(ref["path"]).iterdir()] == [ref["path"]] * 3
+
+
+@pytest.mark.parametrize(("name", "format"), [("", "parquet"), ("rows.parquet", None)], ids=["parts", "one file"])
+def test_a_stream_of_records_for_other_tools_keeps_its_dates_and_decimals(name, format, tmp_path):
+    assert with_duckdb(refpass.save(iter(ROWS), f"{tmp_path}/{name}", format=format, exact=False)["path"]) == ROWS

@@ -18,6 +18,7 @@ class WriteStats(NamedTuple):
     has_tags: bool = False
     version: int = 1  # the oldest version of refpass' format whose readers get the value exactly
     row_class: str = ""  # the model that the records without a tag are. All pieces of one file have the same.
+    file_columns: tuple[Any, ...] = ()  # what other tools see in the file, in a form that the format chooses
 
     def plus(self, later: "WriteStats") -> "WriteStats":
         """The stats of two pieces together. A column has the first type that is not null."""
@@ -101,6 +102,10 @@ class Format(Protocol):
         """Write all pieces of a stream as one file. There is at least one piece, and all are of one kind."""
         pieces = [tables.snapshot(batch.value()) for batch in batches]
         return self.write(tables.join(pieces, tables.kind_of(pieces[0])), sink, exact=exact)
+
+    def header(self, file_columns: list[tuple[Any, ...]]) -> Part | None:
+        """A file to sort before a value's parts, if other tools would misread the folder without one."""
+        return None
 
     def fetch(self, source: Source, stored_type: str, selection: Selection) -> Any:
         """The selected columns and rows of one file, in any form that `assemble` takes. This runs on a thread."""

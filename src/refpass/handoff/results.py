@@ -206,7 +206,7 @@ def check_only(value: Any, write: Write, *, quiet: bool = False) -> None:
         _check_nothing(write)
     elif isinstance(value, Generator):  # its code runs only while it is read
         has_rules = contract != Contract() or write.drift
-        deque(_checked_stream(value, write, exact=False) if has_rules else value, 0)
+        deque(_checked_stream(batches.from_items(value, exact=False), write) if has_rules else value, 0)
     else:
         contract.enforce_rows(tables.count_rows(value), write.subject, quiet=quiet)
         contract.enforce_check(value)
@@ -214,12 +214,10 @@ def check_only(value: Any, write: Write, *, quiet: bool = False) -> None:
             write.drift.enforce(value, write.subject)
 
 
-def _checked_stream(items: Iterator[Any], write: Write, *, exact: bool) -> Iterator[Batch]:
+def _checked_stream(stream: Iterator[Batch], write: Write) -> Iterator[Batch]:
     """A stream is checked while it is written. An error after the last batch still comes before it is published."""
     contract = write.output.contract
-    for batch in _counted(
-        batches.from_items(items, exact=exact), partial(contract.enforce_rows, subject=write.subject)
-    ):
+    for batch in _counted(stream, partial(contract.enforce_rows, subject=write.subject)):
         if contract.has_checks and batch.rows:
             contract.enforce_check(batch.value())
         if write.drift:
@@ -231,7 +229,7 @@ def _checked_stream(items: Iterator[Any], write: Write, *, exact: bool) -> Itera
 
 
 def _store_stream(items: Iterator[Any], write: Write, destination: Destination) -> Any:
-    stream, chunk_rows = _checked_stream(items, write, exact=write.output.exact), write.output.chunk_rows
+    stream, chunk_rows = _checked_stream(_batches(items, destination, _options(write)), write), write.output.chunk_rows
     if not chunk_rows:
         options = (
             replace(_options(write), is_one_table=True) if isinstance(items, _Pieces) else _options(write, stream=True)
@@ -318,9 +316,14 @@ def _write_plain(value: Any, destination: Destination, options: WriteOptions, na
     if tables.is_lazy(value):
         value, options = _computed(value, exact=options.exact), replace(options, is_one_table=True)
     if isinstance(value, Iterator):
-        stream = _counted(batches.from_items(value, exact=options.exact), options.enforce_rows)
+        stream = _counted(_batches(value, destination, options), options.enforce_rows)
         return _write_stream(stream, destination, options, name)
     return writing.write(value, destination, options, name)
+
+
+def _batches(items: Iterator[Any], destination: Destination, options: WriteOptions) -> Iterator[Batch]:
+    format = formats.chosen_by_user(options.format, destination.suffix)
+    return batches.from_items(items, exact=options.exact, format=format)
 
 
 def _counted(stream: Iterator[Batch], at_the_end: Callable[[int], None]) -> Iterator[Batch]:

@@ -92,6 +92,11 @@ def part_name(number: int, extension: str) -> str:
     return f"part-{number:05}{extension}"
 
 
+def header_name(extension: str) -> str:
+    """It sorts before the first part."""
+    return f"part-0{extension}"
+
+
 def file_name(original: str) -> str:
     """A user's file keeps its suffixes, which tell other tools what it is. The rest of its name may not suit a URI."""
     match = re.search(rf"(?<=.){_SUFFIXES}$", original, re.DOTALL)

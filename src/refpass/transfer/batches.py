@@ -1,10 +1,11 @@
 """What a generator yields, as batches: each table or list of records as it comes, and single records gathered."""
 
-from collections.abc import Iterable, Iterator
-from functools import reduce
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial, reduce
 from itertools import accumulate, groupby
 from typing import Any, NamedTuple, TypeVar
 
+from refpass import formats
 from refpass.errors import LossyValue, about
 from refpass.formats.json import BATCH_BYTES, Lines, to_lines
 from refpass.formats.protocol import Batch, WriteStats
@@ -29,8 +30,8 @@ def type_of_batch(batch: Batch) -> str:
     return tables.type_of(batch.table if isinstance(batch, TableBatch) else [])
 
 
-def from_items(items: Iterable[Any], *, exact: bool) -> Iterator[Batch]:
-    """Tables of one kind, or else records. There is at least one batch."""
+def from_items(items: Iterable[Any], *, exact: bool, format: str | None = None) -> Iterator[Batch]:
+    """Tables of one kind, or else records. There is at least one batch. `format` is one that the user chose."""
     items = map(tables.with_plain_rows, items)
     leading = []
     for item in items:
@@ -42,7 +43,17 @@ def from_items(items: Iterable[Any], *, exact: bool) -> Iterator[Batch]:
         return _tables(put_back(leading, items), first_type, exact)
     # An empty list is a page with no records, unless the records themselves are lists.
     lists_are_records = bool(leading) and type(leading[-1]) is list and not _is_page(leading[-1])
-    return _lines(put_back(leading, items), lists_are_records, exact)
+    is_for_json = format in (None, formats.JSON, formats.JSON_LINES)
+    encode = partial(to_lines, exact=exact) if exact or is_for_json else _lines_with_types
+    return _lines(put_back(leading, items), lists_are_records, encode)
+
+
+def _lines_with_types(records: list[Any], row_class: str | None) -> Lines:
+    """With exact=False, dates and decimals must not become text on their way to a format that has such types."""
+    try:
+        return to_lines(records, exact=True, row_class="")
+    except LossyValue:
+        return to_lines(records, exact=False)
 
 
 def put_back(taken: list[_Item], items: Iterator[_Item]) -> Iterator[_Item]:
@@ -75,13 +86,13 @@ def _mixed(first_type: str, item: object) -> LossyValue:
     )
 
 
-def _lines(items: Iterator[Any], lists_are_records: bool, exact: bool) -> Iterator[Lines]:
+def _lines(items: Iterator[Any], lists_are_records: bool, encode: Callable[..., Lines]) -> Iterator[Lines]:
     gathered: list[Lines] = []
     size, rows, has_yielded = 0, 0, False
     row_class = None
     for records, is_page in _runs(items, lists_are_records):
         with about(f"from record {rows:,} on"):
-            lines = to_lines(records, exact=exact, row_class=row_class)
+            lines = encode(records, row_class=row_class)
         rows += len(records)
         row_class = lines.stats.row_class if rows else None
         if gathered and (is_page or size >= BATCH_BYTES):

@@ -115,7 +115,11 @@ def _write_parts(
         (2, 0) if isinstance(parts, Iterator) else (destination.store.workers, 4 * destination.store.workers)
     )
     total, entries = WriteStats(0, []), []
+    distinct_columns: dict[tuple[object, ...], None] = {}
     for stats, entry in threads.ordered(write_part, enumerate(parts), workers, ahead):
         total = total.plus(stats)
         entries.append(entry)
+        distinct_columns[stats.file_columns] = None
+    if header := format.header(list(distinct_columns)):
+        _write_file(header, destination, f"{folder}/{names.header_name(formats.extension(format.name))}")
     return total, manifest.write(destination, folder, entries, is_stream=are_pieces)

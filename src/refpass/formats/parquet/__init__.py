@@ -5,7 +5,7 @@ from typing import Any
 
 from refpass.filters.selection import Selection
 from refpass.formats.checksums import Sink, Source
-from refpass.formats.parquet import foreign, plain, reading, summary, writing
+from refpass.formats.parquet import foreign, header, plain, reading, summary, writing
 from refpass.formats.protocol import Batch, ColumnProfile, Format, Head, Part, WriteStats
 from refpass.values import kinds
 from refpass.values.columns.encoded import EncodedRows
@@ -28,6 +28,9 @@ class Parquet(Format):
 
     def write_stream(self, batches: Iterator[Batch], sink: Sink, *, exact: bool) -> WriteStats:
         return writing.write_stream(batches, sink, exact=exact)
+
+    def header(self, file_columns: list[tuple[Any, ...]]) -> Part | None:
+        return header.for_parts(file_columns)
 
     def fetch(self, source: Source, stored_type: str, selection: Selection) -> EncodedRows:
         return next(reading.fetch(source, kinds.named(stored_type), selection, batched=False))

@@ -128,8 +128,8 @@ def split(encoded: EncodedTable, *, one_file: bool) -> list[Part]:
 @collector.paused()
 def write_rows(encoded: EncodedTable, rows: range, sink: Sink, required: frozenset[str] = frozenset()) -> WriteStats:
     pieces = (encoded.take(run.start, run.stop) for run in cut(encoded, rows))
-    write_tables((_with_required(table, required) for table in pieces), sink, encoded.layout)
-    return stats_of(encoded, len(rows))
+    schema = write_tables((_with_required(table, required) for table in pieces), sink, encoded.layout)
+    return stats_of(encoded, len(rows))._replace(file_columns=tuple(zip(schema.names, schema.types, strict=True)))
 
 
 def _with_required(table: pa.Table, required: frozenset[str]) -> pa.Table:
@@ -143,8 +143,8 @@ def stats_of(encoded: EncodedTable, rows: int) -> WriteStats:
     return WriteStats(rows, encoded.describe(), version=encoded.version)
 
 
-def write_tables(pieces: Iterable[pa.Table], sink: Sink, layout: Layout | None = None) -> None:
-    """Write tables of one schema, at least one, as one file.
+def write_tables(pieces: Iterable[pa.Table], sink: Sink, layout: Layout | None = None) -> pa.Schema:
+    """Write tables of one schema, at least one, as one file. Returns the schema that other tools see.
 
     What the layout keeps aside is a second Parquet file with the same row groups. It lies between the last row group
     and the footer, where no other reader looks, and where the checksums of the blocks cover it.
@@ -167,6 +167,7 @@ def write_tables(pieces: Iterable[pa.Table], sink: Sink, layout: Layout | None =
             output.close_with(writer, keys | {footer.BLOCKS_KEY: sink.end_blocks()})
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowCapacityError) as error:
         raise LossyValue(f"Parquet cannot hold this table ({brief(str(error), 200)}). Cast that column.") from None
+    return first[0].schema
 
 
 def _refuse_deep_types(schema: pa.Schema) -> None:
