@@ -131,3 +131,10 @@ def test_a_check_sees_each_file_of_a_generator_before_the_next_takes_its_place(p
 def test_min_rows_counts_the_lines_of_a_file_that_is_streamed_as_records(publish, file):
     ref = publish(file("a.jsonl", '{"n": 1}\n' * 3))
     assert len(list(refpass.load(ref, Annotated[Iterator[dict], refpass.Read(min_rows=3)]))) == 3
+
+
+def test_min_rows_counts_the_records_in_a_dict_of_lists(publish):
+    result = {"orders": [{"id": 1}, {"id": 2}], "refunds": []}
+    assert publish(result, min_rows=2) == result
+    with pytest.raises(refpass.EmptyData, match="no rows"):
+        publish({"orders": [], "refunds": []}, min_rows=1)

@@ -131,3 +131,18 @@ def test_a_row_mapping_with_a_repeated_column_is_refused(through):
         rows = connection.execute(sa.text("SELECT 1 AS id, 2 AS id")).mappings().all()
     with pytest.raises(refpass.LossyValue, match="two columns of one name"):
         through(rows)
+
+
+def test_read_leaves_a_stored_dict_beside_a_table_as_it_is(tmp_path):
+    result = {"orders": refpass.save(ROWS, tmp_path), "meta": refpass.save({"page": 1}, tmp_path)}
+    assert refpass.load(result, Annotated[dict, ONLY_PAID]) == {"orders": PAID, "meta": {"page": 1}}
+
+
+def test_read_is_refused_for_a_container_without_rows(tmp_path):
+    with pytest.raises(refpass.ConfigError, match="a table or a list of records"):
+        refpass.load({"meta": refpass.save({"page": 1}, tmp_path)}, Annotated[dict, ONLY_PAID])
+
+
+def test_duckdb_says_why_it_cannot_take_an_empty_list(through):
+    with pytest.raises(refpass.EmptyData, match="no rows and no columns"):
+        through([], pytest.importorskip("duckdb").DuckDBPyRelation)

@@ -267,9 +267,8 @@ def _parts(value: Any) -> Iterator[Any]:
 def chosen_index(where: TaskRun, instances: list[Instance], map_index: int | None) -> int:
     if map_index is None and instances[1:]:
         failed = [each.map_index for each in instances if each.state == "failed"]
-        raise ConfigError(
-            f"{where} is mapped. Choose an instance with map_index. Those that failed are {brief(failed)}."
-        )
+        hint = f" Those that failed are {brief(failed)}." if failed else ""
+        raise ConfigError(f"{where} is mapped. Choose an instance with map_index, or --map-index in a terminal.{hint}")
     return instances[0].map_index if map_index is None else map_index
 
 

@@ -23,11 +23,20 @@ class Selection:
     """Holds what has been met so far. Call `finish` after the last piece, to refuse what fitted none of them.
 
     Every condition is tested on every row, so neither the format nor the order of the terms changes an error.
+    If the value is joined with others, `joined` is their selection, and it alone misses a column.
     """
 
-    def __init__(self, read: Read = EVERYTHING, ref: Mapping[str, Any] | None = None, *, is_stream: bool = False):
+    def __init__(
+        self,
+        read: Read = EVERYTHING,
+        ref: Mapping[str, Any] | None = None,
+        *,
+        is_stream: bool = False,
+        joined: "Selection | None" = None,
+    ):
         self.read = read
-        self.pieces_differ = is_stream
+        self._joined = joined if joined and joined.read.labels() == read.labels() else None  # not a field's own Read
+        self.pieces_differ = is_stream or self._joined is not None
         self._ref = ref or {}
         self._clauses = [list(map(Condition, clause)) for clause in read.clauses()]
         self.conditions = list(chain.from_iterable(self._clauses))
@@ -48,6 +57,8 @@ class Selection:
     def meet(self, labels: Iterable[Hashable]) -> None:
         """Note the columns of one piece."""
         self._met.update(dict.fromkeys(labels))
+        if self._joined:
+            self._joined.meet(self._met)
         if not self.pieces_differ:
             self._check_labels()
 
@@ -57,7 +68,7 @@ class Selection:
 
     def of_records(self, value: Any) -> list[Any]:
         if type(value) is not list or not all(models.is_record(row) or _is_named_tuple(row) for row in value):
-            raise ConfigError("columns and filters need a table or a list of records. Remove them for this value.")
+            raise nothing_to_select()
         records = list(map(_as_dict, value))
         self.meet(chain.from_iterable(records))
         kept = list(compress(value, self._matching(records))) if self.conditions else value
@@ -76,7 +87,8 @@ class Selection:
         return list(self.mask(test).tolist())
 
     def finish(self) -> None:
-        self._check_labels()
+        if not self._joined:
+            self._check_labels()
         for condition in self.conditions:
             condition.check()
 
@@ -86,6 +98,10 @@ class Selection:
             raise ConfigError(f"there is no column {brief(absent[0])}. Choose from {brief(list(self._met), 400)}.")
         if self.read.columns is not None:
             models.refuse_partial(self.read.columns, self._met, self._annotated)
+
+
+def nothing_to_select() -> ConfigError:
+    return ConfigError("columns and filters need a table or a list of records. Remove them for this value.")
 
 
 def _is_named_tuple(row: object) -> bool:

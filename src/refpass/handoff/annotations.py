@@ -133,6 +133,16 @@ class ArgumentSpec:
         return self.shape in (Shape.TABLE, Shape.LIST, Shape.ITERATOR)
 
     @property
+    def selects_rows(self) -> bool:
+        """Whether a `Read` narrows the value, or the records of which it is a list or a stream."""
+        return self.read.narrows or (self.joins_rows and self.member().read.narrows)
+
+    @property
+    def joins_rows(self) -> bool:
+        """Whether it gets the rows of several results as one table, list or stream."""
+        return self.is_table or (self.takes_rows and self.member().is_record)
+
+    @property
     def is_list_of_scalars(self) -> bool:
         return self.shape is Shape.LIST and self.member().hint in (str, int, float, bool)
 

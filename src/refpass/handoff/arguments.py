@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from refpass import formats
 from refpass.errors import ConfigError, EmptyData, LossyValue, NotATable, about
 from refpass.filters.read import Read
-from refpass.filters.selection import Selection, select_in_memory
+from refpass.filters.selection import Selection, nothing_to_select, select_in_memory
 from refpass.handoff import annotations, contracts, convert, from_files, incoming, outline, validating
 from refpass.handoff.annotations import AS_STORED, ArgumentSpec, Scan, Shape
 from refpass.handoff.incoming import FanIn
@@ -59,6 +59,7 @@ class Receiver:
         self._copies, self._mode = copies or Copies(), mode
         self._refs_read: list[Ref] = []
         self._scanned_rows: dict[int, int] = {}  # by the id of a lazy table
+        self._joined: Selection | None = None  # for the rows of several results, where some may lack a column
 
     def receive(self, value: Any, spec: ArgumentSpec, *, logged: bool = True) -> Any:
         started = time.monotonic()
@@ -70,6 +71,8 @@ class Receiver:
             rebuilding.records_of(an_early_release=is_early),
         ):
             _refuse_none(value, spec)
+            if spec.read.narrows and spec.joins_rows and not spec.alternatives and incoming.is_several(value):
+                self._joined = Selection(spec.read, is_stream=True)
             data = self._resolve(value, spec)
             is_streamed = isinstance(data, Iterator) and data is not value and not buffers.is_file_class(type(data))
             is_streamed = is_streamed and not (spec.scan and spec.is_met_by(data))
@@ -77,7 +80,7 @@ class Receiver:
                 data = self._start(data, spec)
             elif not spec.is_reference and data is not None:
                 is_result = bool(self._refs_read) or isinstance(value, FanIn)
-                self._enforce_rows(self._count_rows(value, data, spec), spec, may_warn=is_result)
+                self._finish(self._count_rows(value, data, spec), spec, may_warn=is_result)
         if self._refs_read and logged:
             verb = "Streaming" if is_streamed else "Read"
             log.info("%s %s: %s", verb, self._subject, summary(self._refs_read, started))
@@ -105,6 +108,8 @@ class Receiver:
             if spec.read.narrows:
                 raise ConfigError("Read cannot select from a reference. Annotate the data's type, or remove Read.")
             return list(map(self._as_reference, value)) if isinstance(value, FanIn) else self._as_reference(value)
+        if spec.selects_rows and incoming.are_single_records(value):  # so that Read sees them as one list
+            value = self._resolve(list(value), AS_STORED)
         if is_ref(value) and "registered" in value and not (spec.shape is Shape.PATH and not value.get("nested")):
             return self._resolve_loaded(
                 self._load_registered(value, spec.read), spec.with_read(replace(spec.read, columns=None, filters=None))
@@ -179,6 +184,8 @@ class Receiver:
         elif is_ref(value):
             data = self._open(value).whole(spec.read)
         elif incoming.has_refs(value):
+            if spec.read.narrows and not incoming.may_hold_rows(value):
+                raise nothing_to_select()
             members = self._each(value, lambda key, each: self._annotated_member(each, spec.member(key)))
             return rebuilding.rebuild(walk.with_members(value, members), spec.hint)
         else:
@@ -282,7 +289,7 @@ class Receiver:
             yield from ((piece, labels) for piece in pieces)
             return
         stored = self._open(result)
-        selection = stored.select(read)
+        selection = stored.select(read, self._joined)
         is_file = from_files.is_file_or_folder(result)
         for batch in from_files.pieces(stored, selection) if is_file else stored.batches(selection):
             yield batch, selection.labels
@@ -327,6 +334,8 @@ class Receiver:
                 result, wanted = self._data_in_file(result, spec.read), spec.without_read
             elif is_ref(result) and "registered" in result:
                 result, wanted = self._member(result, AS_STORED.with_read(spec.read)), spec.without_read
+            if wanted.selects_rows:
+                result = self._as_rows(result)
             return (
                 self._member(result, wanted) if incoming.has_rows(result) else [self._member(result, wanted.member())]
             )
@@ -353,6 +362,8 @@ class Receiver:
             is_iterable = (is_ref(value) and not is_inline(value)) or incoming.has_rows(value)
             return self._items([self._source(value, item)], item) if is_iterable else self._as_stored(value, spec)
         results = incoming.flattened(value) if item.is_table or item.is_record else value
+        if item.is_record and item.read.narrows:
+            results = map(self._as_rows, results)
         sources = [self._source(result, item) for result in results]
         if item.is_open:  # one item for each result
             return (s.whole(item.read) if isinstance(s, StoredValue) else self._resolve(s, item) for s in sources)
@@ -377,7 +388,7 @@ class Receiver:
             if source.ref["type"] == FILE and item.shape is Shape.BYTES:
                 yield from from_files.byte_chunks(source)
                 continue
-            selection = source.select(item.read)
+            selection = source.select(item.read, self._joined)
             is_file = from_files.is_file_or_folder(source.ref)
             for batch in from_files.pieces(source, selection) if is_file else source.batches(selection):
                 if tables.count_rows(batch) or not item.read.filters:
@@ -390,7 +401,7 @@ class Receiver:
         """Read options are for the tables in a container, not for the scalars beside them."""
         if spec.is_table:
             _refuse_none(value, spec)
-        return self._resolve(value, spec if incoming.has_rows(value) or incoming.has_refs(value) else spec.without_read)
+        return self._resolve(value, spec if incoming.may_hold_rows(value) else spec.without_read)
 
     def _annotated_member(self, value: Any, spec: ArgumentSpec) -> Any:
         """`spec` is the member's own annotation, which may have a `min_rows`."""
@@ -402,7 +413,7 @@ class Receiver:
     def _rows(self, result: Any, read: Read) -> _Rows:
         if incoming.is_one_value(result):
             stored = self._open(result)
-            selection = stored.select(read)
+            selection = stored.select(read, self._joined)
             if from_files.is_file_or_folder(result):
                 return _Rows(list(from_files.pieces(stored, selection)), selection.labels)
             pieces = stored.pieces(selection)
@@ -412,7 +423,7 @@ class Receiver:
             return _Rows([self._resolve(result, AS_STORED.with_read(read))], [])
         if not read.narrows:
             return _Rows([result], [])
-        selection = Selection(read)
+        selection = Selection(read, joined=self._joined)
         selected = select_in_memory(result, selection)
         selection.finish()
         return _Rows([selected], selection.labels)
@@ -445,7 +456,7 @@ class Receiver:
         if first:
             items = self._counted(put_back(first, items), spec)
         else:
-            self._enforce_rows(0, spec, may_warn=True)
+            self._finish(0, spec, may_warn=True)
             items = iter(())
         return _asynchronous(items) if spec.is_async_stream else items
 
@@ -456,7 +467,13 @@ class Receiver:
                 rows += tables.count_rows(item) if items_are_batches and tables.has_rows(item) else 1
                 yield item
                 del item
-            self._enforce_rows(rows, spec, may_warn=True)
+            self._finish(rows, spec, may_warn=True)
+
+    def _finish(self, rows: int, spec: ArgumentSpec, *, may_warn: bool) -> None:
+        """After the argument's last row. A misspelt column comes first, as it is why there are no rows."""
+        if self._joined:
+            self._joined.finish()
+        self._enforce_rows(rows, spec, may_warn=may_warn)
 
     def _enforce_rows(self, rows: int, spec: ArgumentSpec, *, may_warn: bool) -> None:
         is_allowed = bool(self._refs_read) and all(ref.get("may_be_empty") for ref in self._refs_read)

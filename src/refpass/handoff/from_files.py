@@ -28,6 +28,8 @@ def has_file_form(ref: Ref) -> bool:
 @classes.wanting(classes.Mode.PLAIN)
 def plain_copy(results: list[StoredValue], locations: Copies) -> Path:
     """The rows of tables or lists as one file that any tool can read, in the format in which they were stored."""
+    format = next((stored for stored in results if stored.ref["row_count"]), results[0]).ref["format"]
+    results = [stored for stored in results if stored.ref["row_count"] or stored.ref["format"] == format]
     first, files = results[0], [file for stored in results for file in stored.files]
     if len(found := {stored.ref["format"] for stored in results}) > 1:
         raise LossyValue(f"one file cannot hold results in {sorted(found)}. Give their tasks one format.")

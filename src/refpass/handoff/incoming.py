@@ -26,7 +26,7 @@ class Given(Enum):
 
 def fan_in(values: list[Any], wanted: ArgumentSpec) -> FanIn:
     """The results of several runs. A mapped task's instances stay together, unless all rows are wanted."""
-    joins = wanted.is_table or wanted.is_stream or (wanted.takes_rows and wanted.member().is_record)
+    joins = wanted.joins_rows or wanted.is_stream
     return FanIn(chain.from_iterable(each if joins and isinstance(each, FanIn) else [each] for each in values))
 
 
@@ -45,6 +45,13 @@ def has_rows(value: Any) -> bool:
 def is_one_value(value: Any) -> bool:
     """Whether this is a reference to data that is read as it is, and not to a container or a registered value."""
     return is_ref(value) and not value.get("nested") and "registered" not in value
+
+
+def may_hold_rows(value: Any) -> bool:
+    """Whether `Read` applies to this member of a container. A dict or a text does not get it by being stored."""
+    if not is_ref(value):
+        return has_rows(value) or (has_refs(value) and any(map(may_hold_rows, walk.members(value))))
+    return has_rows(value) or not is_one_value(value) or from_files.is_file_or_folder(value)
 
 
 def is_data_file(value: Any) -> bool:
@@ -80,6 +87,11 @@ def references(value: Any) -> list[Ref]:
 def is_several(value: Any) -> bool:
     """Whether this is a fan-in, or a list or a tuple of results."""
     return isinstance(value, FanIn) or (type(value) in (list, tuple) and has_refs(value))
+
+
+def are_single_records(value: Any) -> bool:
+    """Whether these are several results, and none has rows of its own."""
+    return is_several(value) and isinstance(value, list) and bool(value) and not any(map(may_hold_rows, value))
 
 
 def flattened(results: Any) -> list[Any]:

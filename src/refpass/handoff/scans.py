@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from refpass.errors import LossyValue, brief, spooling
+from refpass.errors import EmptyData, LossyValue, brief, spooling
 from refpass.handoff.annotations import Scan
 from refpass.values.columns.arrow import category_order
 from refpass.values.dtypes.arrow import CONVERSION_ERRORS, in_microseconds, value_type
@@ -72,6 +72,11 @@ def _relation_on_disk(spool: Spool, path: Path) -> Any:
 def _for_duckdb(table: pa.Table, orders: dict[str, list[Any]]) -> pa.Table:
     """The table in types that DuckDB reads unchanged. `orders` collects the ordered categories."""
     names = table.column_names
+    if not names and not table.num_rows:
+        raise EmptyData(
+            "it has no rows and no columns, and DuckDB needs a column. "
+            "Return an empty table with its columns from the producer, or name them with refpass.Read(columns=[...])."
+        )
     if len({name.lower() for name in names}) < len(names) or "" in names or not names:
         raise LossyValue(
             f"DuckDB needs columns whose names differ by more than case, and these are {brief(names, 300)}. "

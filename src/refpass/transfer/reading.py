@@ -42,8 +42,8 @@ class StoredValue:
         for file in self.files[:1]:
             self.store.stat(file.uri)
 
-    def select(self, read: Read = EVERYTHING) -> Selection:
-        return Selection(read, self.ref, is_stream=self._contents.is_stream)
+    def select(self, read: Read = EVERYTHING, joined: Selection | None = None) -> Selection:
+        return Selection(read, self.ref, is_stream=self._contents.is_stream, joined=joined)
 
     def whole(self, read: Read = EVERYTHING) -> Any:
         pieces = self.pieces(self.select(read))

@@ -21,7 +21,7 @@ def join(pieces: list[Data]) -> Data:
         array = _join_column(first.name, pieces)
         joined = pd.Series(array, dtype=array.dtype, name=first.name if _have_one_name(pieces) else None)
     else:
-        joined = _join_frames(pieces)
+        joined = _join_frames(_without_placeholders_for_the_index(pieces))
     joined.index = _join_index([piece.index for piece in pieces if len(piece)] or [first.index])
     joined.attrs = first.attrs
     return joined
@@ -29,6 +29,12 @@ def join(pieces: list[Data]) -> Data:
 
 def _have_one_name(pieces: list[pd.Series]) -> bool:
     return all(piece.name is pieces[0].name or piece.name == pieces[0].name for piece in pieces)
+
+
+def _without_placeholders_for_the_index(frames: list[pd.DataFrame]) -> list[pd.DataFrame]:
+    """`pd.DataFrame(columns=[...])` stands for no rows, and may name as a column what the others have as an index."""
+    names = {name for each in frames if len(each) for name in each.index.names if name is not None and name not in each}
+    return [each if len(each) or not names else each.loc[:, [n not in names for n in each.columns]] for each in frames]
 
 
 def _join_frames(frames: list[pd.DataFrame]) -> pd.DataFrame:
