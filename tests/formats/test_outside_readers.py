@@ -97,6 +97,7 @@ PIECES_THAT_DIFFER = {
     "integers, then floats": [[{"x": 10}], [{"x": 10.4}]],
     "missing, then text": [[{"x": None}], [{"x": "a"}]],
     "longer decimals": [[{"x": Decimal("1.5")}], [{"x": Decimal("100.125")}]],
+    "decimals that no float equals": [[{"x": Decimal("1.1")}], [{"x": Decimal("100.123")}]],
     "inside a list": [[{"x": [1]}], [{"x": [1.5]}]],
 }
 

@@ -12,6 +12,7 @@ from refpass.formats.checksums import Sink
 from refpass.formats.parquet import writing
 from refpass.formats.protocol import Part, WriteStats
 from refpass.values.dtypes.arrow import CONVERSION_ERRORS, change_leaves, value_type
+from refpass.values.kinds.arrow import common_type
 
 
 def for_parts(file_columns: list[tuple[tuple[str, pa.DataType], ...]]) -> Part | None:
@@ -22,7 +23,7 @@ def for_parts(file_columns: list[tuple[tuple[str, pa.DataType], ...]]) -> Part |
     for columns in file_columns:
         for name, arrow_type in columns:
             types.setdefault(name, []).append(change_leaves(arrow_type, _as_in_parquet))
-    common = {name: _common_type(found) for name, found in types.items()}
+    common = {name: _common_type_or_text(found) for name, found in types.items()}
     if common == {name: types[name][0] for name, _ in file_columns[0]}:
         return None
     return partial(_write, pa.schema(common))
@@ -33,11 +34,10 @@ def _as_in_parquet(arrow_type: pa.DataType) -> pa.DataType:
     return pa.timestamp(arrow_type.unit, "UTC") if getattr(arrow_type, "tz", None) else arrow_type
 
 
-def _common_type(types: list[pa.DataType]) -> pa.DataType:
+def _common_type_or_text(types: list[pa.DataType]) -> pa.DataType:
     """Text if there is none, so that no reader takes "007" for a number."""
     try:
-        schemas = [pa.schema({"column": each}) for each in types]
-        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+        return common_type(types)
     except CONVERSION_ERRORS:
         return pa.string()
 

@@ -151,13 +151,18 @@ def _common_field(found: list[tuple[pa.Field, bool]], *, is_nullable: bool) -> p
     if len(types) == 1:
         return first if all(field.metadata == first.metadata for field in fields) else first.remove_metadata()
     try:
-        schemas = [pa.schema({first.name: value_type(each)}) for each in types]
-        common = pa.unify_schemas(schemas, promote_options="permissive")[0]
-        if pa.types.is_decimal128(common.type) and any(map(pa.types.is_integer, types)):
-            return common.with_type(pa.decimal128(38, common.type.scale))  # Arrow's own choice may be a digit short
-        return common if "decimal256" in str(types) else common.with_type(change_leaves(common.type, _in_38_digits))
+        return pa.field(first.name, common_type(types))
     except CONVERSION_ERRORS:
         raise join_conflict(first.name, list(map(value_type, types))) from None
+
+
+def common_type(types: list[pa.DataType]) -> pa.DataType:
+    """The type to which a join widens these. Raises one of CONVERSION_ERRORS if there is none."""
+    schemas = [pa.schema({"column": value_type(each)}) for each in types]
+    (common,) = pa.unify_schemas(schemas, promote_options="permissive").types
+    if pa.types.is_decimal128(common) and any(map(pa.types.is_integer, types)):
+        return pa.decimal128(38, common.scale)  # Arrow's own choice may be a digit short
+    return common if "decimal256" in str(types) else change_leaves(common, _in_38_digits)
 
 
 def _in_38_digits(arrow_type: pa.DataType) -> pa.DataType:
