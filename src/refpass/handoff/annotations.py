@@ -132,7 +132,7 @@ class ArgumentSpec:
     def takes_rows(self) -> bool:
         return self.shape in (Shape.TABLE, Shape.LIST, Shape.ITERATOR)
 
-    @property
+    @cached_property
     def selects_rows(self) -> bool:
         """Whether a `Read` narrows the value, or the records of which it is a list or a stream."""
         return self.read.narrows or (self.joins_rows and self.member().read.narrows)

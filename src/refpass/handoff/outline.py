@@ -251,7 +251,7 @@ def is_data(value: Any) -> bool:
 
 
 def is_records(value: Any) -> bool:
-    return type(value) is list and bool(value) and all(map(models.is_record, value))
+    return models.is_list_of_records(value) and bool(value)
 
 
 def has_models(value: Any) -> bool:

@@ -229,14 +229,13 @@ def _checked_stream(stream: Iterator[Batch], write: Write) -> Iterator[Batch]:
 
 
 def _store_stream(items: Iterator[Any], write: Write, destination: Destination) -> Any:
-    stream, chunk_rows = _checked_stream(_batches(items, destination, _options(write)), write), write.output.chunk_rows
+    options, chunk_rows = _options(write), write.output.chunk_rows
+    stream = _checked_stream(_batches(items, destination, options), write)
     if not chunk_rows:
-        options = (
-            replace(_options(write), is_one_table=True) if isinstance(items, _Pieces) else _options(write, stream=True)
-        )
+        options = replace(options, is_one_table=True) if isinstance(items, _Pieces) else _options(write, stream=True)
         return _write_stream(stream, destination, options, destination.next_name())
     chunks = map(outline.of_chunk, batches.rechunk(stream, chunk_rows))
-    refs = [store(chunk, destination, _options(write)) for chunk in chunks]
+    refs = [store(chunk, destination, options) for chunk in chunks]
     outline.enforce_map_limit(sum(ref["row_count"] for ref in refs), chunk_rows, write)
     return refs
 

@@ -42,7 +42,7 @@ def from_items(items: Iterable[Any], *, exact: bool, format: str | None = None) 
         first_type = tables.type_of(leading[-1])
         return _tables(put_back(leading, items), first_type, exact)
     # An empty list is a page with no records, unless the records themselves are lists.
-    lists_are_records = bool(leading) and type(leading[-1]) is list and not _is_page(leading[-1])
+    lists_are_records = bool(leading) and type(leading[-1]) is list and not models.is_list_of_records(leading[-1])
     is_for_json = format in (None, formats.JSON, formats.JSON_LINES)
     encode = partial(to_lines, exact=exact) if exact or is_for_json else _lines_with_types
     return _lines(put_back(leading, items), lists_are_records, encode)
@@ -61,10 +61,6 @@ def put_back(taken: list[_Item], items: Iterator[_Item]) -> Iterator[_Item]:
     while taken:
         yield taken.pop(0)
     yield from items
-
-
-def _is_page(item: Any) -> bool:
-    return type(item) is list and all(map(models.is_record, item))
 
 
 def _is_empty_page(item: Any) -> bool:
@@ -124,7 +120,7 @@ def _runs(items: Iterator[Any], lists_are_records: bool) -> Iterator[tuple[list[
             yield flat, False
         elif tables.is_table(item):
             raise _mixed("records", item)
-        elif lists_are_records or not _is_page(item):
+        elif lists_are_records or not models.is_list_of_records(item):
             yield [*flat, item], False
         else:
             if flat:

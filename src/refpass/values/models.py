@@ -36,6 +36,11 @@ def is_record(value: object) -> bool:
     return isinstance(value, dict) or is_model(type(value))
 
 
+def is_list_of_records(value: object) -> bool:
+    """An empty list is one too."""
+    return type(value) is list and all(map(is_record, value))
+
+
 def is_pydantic(cls: type) -> bool:
     return hasattr(cls, _GIVEN)
 

@@ -102,14 +102,10 @@ def count_entries(value: object) -> int:
 
     A container of nothing but lists of records, such as pages, has their rows.
     """
-    if walk.is_container(type(value)) and all(map(_is_records, walk.members(value))):
+    if walk.is_container(type(value)) and all(map(models.is_list_of_records, walk.members(value))):
         return sum(map(len, walk.members(value)))
     shape = None if is_table(value) else getattr(value, "shape", None)
     return shape[0] if isinstance(shape, tuple) and shape else count_rows(value)
-
-
-def _is_records(value: object) -> bool:
-    return type(value) is list and all(map(models.is_record, value))
 
 
 def take(value: Any, start: int, stop: int) -> Any:
