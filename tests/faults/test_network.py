@@ -1,6 +1,8 @@
 """A store that is stopped, stalls, answers 503 or damages what it sends."""
 
+import ctypes
 import random
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -19,6 +21,7 @@ from refpass.handoff.arguments import Receiver
 from refpass.handoff.resolver import Resolver
 from refpass.storage import names, opening, uri
 from refpass.transfer.destination import Destination, WriteOptions
+from refpass.values import collector
 from tests.rig import airflow, servers
 from tests.rig.buckets import s3_bucket
 from tests.rig.proxy import Proxy
@@ -51,11 +54,21 @@ def test_a_store_that_never_serves_fails_a_read_and_a_write(store, fault, behind
     assert refpass.load(ref, storage_options=bucket.options).equals(FRAME)
 
 
+@collector.paused()  # a long collection would let the native client's own timeout come first
 def test_a_stalled_store_is_asked_nothing_more_and_is_logged_as_a_storage_error(s3, behind):
     ref, asked = refpass.save([1], s3.uri, storage_options=s3.options), []
     with pytest.raises(StoreStalled) as caught:
         refpass.load(ref, storage_options=behind(s3, lambda method, path: asked.append(method) or "stall"))
     assert (type(caught.value).__name__, asked) == ("StorageError", ["GET"])
+
+
+def test_a_pause_of_this_process_is_not_a_stall_of_the_store(s3, behind):
+    def pause(method, path):
+        ctypes.PyDLL(None).sleep(4)  # it holds the GIL, as the garbage collector or a large sort does
+        time.sleep(0.3)  # so the waiting thread wakes before the answer comes
+
+    ref = refpass.save([1], s3.uri, storage_options=s3.options)
+    assert refpass.load(ref, storage_options=behind(s3, pause)) == [1]
 
 
 def test_a_stopped_store(monkeypatch):

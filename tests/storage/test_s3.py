@@ -9,6 +9,7 @@ import pytest
 
 import refpass
 from refpass.storage import native, opening, uri
+from refpass.values import collector
 from tests.rig import servers
 from tests.rig.proxy import Proxy
 
@@ -172,6 +173,7 @@ def test_the_chunks_of_a_huge_file_are_equal_and_few_enough(options, s3, proxy):
 
 
 @pytest.mark.parametrize("fault", ["producer", "503", "stall"])
+@collector.paused()  # a long collection would let the native client's own timeout come first
 def test_an_upload_that_breaks_off_leaves_the_previous_file(fault, s3, proxy):
     previous = refpass.save(b"old", place := f"{s3.uri}/a.bin")
     proxy.fault = lambda method, path: fault if method == "PUT" and fault != "producer" else None

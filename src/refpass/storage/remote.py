@@ -2,7 +2,6 @@
 
 import tempfile
 import threading
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -29,10 +28,10 @@ class _Turn:
     """One request at a time has it. Those that wait are not stalled as long as that one makes progress."""
 
     def __init__(self) -> None:
-        self.lock, self.last_progress = threading.Lock(), 0.0
+        self.lock, self.steps = threading.Lock(), 0
 
     def alive(self) -> None:
-        self.last_progress = time.monotonic()
+        self.steps += 1
 
 
 class RemoteStore:
@@ -143,12 +142,16 @@ class RemoteStore:
                     outcome.set_exception(error)
 
         threads.raise_if_stopped(self._stop)
-        started = time.monotonic()
         threading.Thread(target=run, name="refpass-request", daemon=True).start()
+        # Polls are counted in place of the clock, so that a pause of this process is not taken for the store's silence.
+        steps_seen, silent_polls = turn.steps, 0
         try:
             while not wait([outcome], threads.POLL_SECONDS).done:
                 threads.raise_if_stopped(self._stop)
-                if time.monotonic() - max(started, turn.last_progress) >= self._timeout:
+                if turn.steps != steps_seen:
+                    steps_seen, silent_polls = turn.steps, 0
+                silent_polls += 1
+                if silent_polls * threads.POLL_SECONDS >= self._timeout:
                     raise StoreStalled(
                         f"cannot {verb} {uri}: no progress for {self._timeout:g} seconds. "
                         "Check that the store is up and reachable, or raise [refpass] timeout."
