@@ -196,7 +196,7 @@ def _tables_in(value: Any, position: str) -> Iterator[tuple[str, Any]]:
     if _is_container(value):
         for key, member in walk.items(value):
             step = _ANY_ITEM if type(value) is list else f"[{key!r}]"
-            if type(member) is not list or _is_rows(member) or _is_container(member):
+            if type(member) is not list or models.is_list_of_rows(member) or _is_container(member):
                 yield from _tables_in(member, position + step)
     elif tables.has_rows(value):
         yield position, value
@@ -208,12 +208,7 @@ def _is_container(value: Any) -> bool:
         return False
     if outline.holds_tables(value, or_refs=True):
         return True
-    return bool(value) and (all if type(value) is list else any)(map(_is_rows, walk.members(value)))
-
-
-def _is_rows(value: Any) -> bool:
-    """Records, a query's tuples, or none of either. A list of names or ids beside them is no table."""
-    return type(value) is list and all(models.is_record(row) or isinstance(row, tuple) for row in value)
+    return bool(value) and (all if type(value) is list else any)(map(models.is_list_of_rows, walk.members(value)))
 
 
 def _as_table(changes: list[Change], heading: str = "column") -> str:

@@ -220,6 +220,4 @@ def pointer_keys(value: Any, asked: Callable[[], list[str]], *, has_pointer: boo
 def _has_a_pointer(value: Any) -> bool:
     if outline.is_data(value) or is_ref(value) or outline.holds_tables(value):
         return True
-    rows = tables.with_plain_rows(value)
-    is_records = type(rows) is list and all(models.is_record(row) or isinstance(row, tuple) for row in rows)
-    return is_records or separating.needs_file(type(value))
+    return models.is_list_of_rows(tables.with_plain_rows(value)) or separating.needs_file(type(value))

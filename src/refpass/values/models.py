@@ -41,6 +41,11 @@ def is_list_of_records(value: object) -> bool:
     return type(value) is list and all(map(is_record, value))
 
 
+def is_list_of_rows(value: object) -> bool:
+    """Records, a query's tuples, or none of either. A list of names or ids is no table."""
+    return type(value) is list and all(is_record(row) or isinstance(row, tuple) for row in value)
+
+
 def is_pydantic(cls: type) -> bool:
     return hasattr(cls, _GIVEN)
 
